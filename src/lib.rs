@@ -11,6 +11,8 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+mod buffer_budget;
+mod compat;
 pub mod config;
 pub mod exchange;
 mod grpc;
@@ -20,13 +22,15 @@ mod host;
 pub mod idempotency;
 pub mod metrics;
 pub mod platform;
+pub mod policy;
 pub mod rate_limit;
 pub mod reply;
 pub mod request;
-mod room;
 pub mod runtime;
-pub mod status;
 pub mod store;
+
+#[doc(hidden)]
+pub use compat::status;
 
 /// A time or a span of time, in milliseconds.
 pub type Millis = u64;
@@ -34,12 +38,4 @@ pub type Millis = u64;
 /// Appends a value in postcard's encoding, which cannot fail for the plain types that we store.
 fn pack_onto(bytes: Vec<u8>, value: &impl serde::Serialize) -> Vec<u8> {
     postcard::to_extend(value, bytes).unwrap_or_default()
-}
-
-/// A stable insertion sort for a handful of items. Each use of the standard sorts adds kilobytes to the module.
-fn sort_few<T, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K) {
-    for end in 1..items.len() {
-        let place = items[..end].partition_point(|item| key(item) <= key(&items[end]));
-        items[place..=end].rotate_right(1);
-    }
 }

@@ -8,9 +8,9 @@ use std::rc::Rc;
 
 use crate::config::{Config, Route};
 use crate::platform::{MetricKind, Platform};
+use crate::policy::Failure;
 use crate::rate_limit::Limit;
 use crate::reply::Reason;
-use crate::store::Failure;
 
 #[derive(Clone, Copy)]
 pub enum LimitOutcome {

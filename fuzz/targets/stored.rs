@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use onceward::idempotency::{Answer, Receipt, Record};
+use onceward::idempotency::{StoredResponse, Receipt, Record};
 use onceward::rate_limit::{Algorithm, Budget, Counter};
 use onceward::store::shared::bucket;
 
@@ -20,8 +20,8 @@ fuzz_target!(|bytes: &[u8]| {
     if let Some(receipt) = Receipt::decode(bytes) {
         assert_eq!(Receipt::decode(&receipt.encode()), Some(receipt));
     }
-    if let Some((headers, body)) = Answer(bytes.to_vec()).open() {
-        let mut again = Answer::begin(&headers, 0);
+    if let Some((headers, body)) = StoredResponse(bytes.to_vec()).open() {
+        let mut again = StoredResponse::begin(&headers, 0);
         again.append(body);
         let (kept, same) = again.open().unwrap();
         assert_eq!(same, body);

@@ -4,9 +4,9 @@ use super::attributes::Names;
 use super::limits::statuses;
 use super::spec::{DedupeSpec, DetachSpec, IdempotencySpec, KeySpec};
 use super::{Bounds, ConfigError, JsonPath, MIB, cluster};
-use crate::idempotency::{Charset, Dedupe, Detach, Hold, Idempotency, KeyFormat, OnUnknown};
-use crate::status::StatusSet;
-use crate::store::OnFailure;
+use crate::idempotency::{Charset, ClaimPolicy, Dedupe, Detach, Idempotency, KeyFormat, OnUnknown};
+use crate::policy::OnFailure;
+use crate::policy::StatusSet;
 
 const DAY: u64 = 86_400_000;
 
@@ -76,7 +76,7 @@ pub fn compile(
             .map_or("idempotent-replayed", |name| &name.0)
             .to_owned(),
         detach: detach(&spec.below("detach", |it| &it.detach))?,
-        hold: Hold {
+        hold: ClaimPolicy {
             ttl: spec.number("ttl", |it| Some(it.ttl.as_ref()?.0), Bounds::SPAN, base.ttl)?,
             lease: spec.number(
                 "lease",
@@ -108,8 +108,8 @@ pub fn compile(
     Ok(enabled.then_some(rule))
 }
 
-fn default_hold() -> Hold {
-    Hold {
+fn default_hold() -> ClaimPolicy {
+    ClaimPolicy {
         ttl: DAY,
         lease: 10_000,
         wait: 0,
@@ -189,7 +189,7 @@ pub fn dedupe(
         name: spec.name.as_ref().map_or(pattern, |name| &name.0).to_owned(),
         by: names.identity(&spec.by, &at.key("by"))?,
         when: names.optional_condition(spec.when.as_ref(), &at.key("when"))?,
-        hold: Hold {
+        hold: ClaimPolicy {
             ttl: own.number("ttl", |it| Some(it.ttl.as_ref()?.0), Bounds::SPAN, DAY)?,
             wait: own.number("wait", |it| Some(it.wait.as_ref()?.0), Bounds::DELAY, 30_000)?,
             max_response: own.number(

@@ -4,9 +4,9 @@ use super::attributes::Names;
 use super::scalar::{Count, Statuses};
 use super::spec::LimitSpec;
 use super::{Bounds, ConfigError, JsonPath, in_body};
+use crate::policy::OnFailure;
+use crate::policy::StatusSet;
 use crate::rate_limit::{Algorithm, Limit, MAX_QUOTA, OnMissing, Override, OverrideIndex, Quota};
-use crate::status::StatusSet;
-use crate::store::OnFailure;
 
 pub fn compile(
     spec: &LimitSpec,

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::Role;
 use crate::idempotency::{self, OnUnknown};
+use crate::policy::OnFailure;
 use crate::rate_limit::{self, Algorithm, Dialect, MAX_QUOTA, OnMissing};
 use crate::request::{self, body};
-use crate::store::OnFailure;
 use crate::{Millis, headers};
 
 fn read<'de, D: Deserializer<'de>, T>(

@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::Role;
 use super::scalar::*;
 use crate::idempotency::OnUnknown;
+use crate::policy::OnFailure;
 use crate::rate_limit::{Algorithm, Dialect, OnMissing};
 use crate::request::Normalize;
-use crate::store::OnFailure;
 
 /// Declares objects that refuse unknown fields.
 macro_rules! objects {

@@ -8,8 +8,8 @@ use std::task::Poll;
 
 use super::Worker;
 use crate::Millis;
+use crate::buffer_budget::{Priority, Reservation};
 use crate::idempotency::{Command, Operation, Outcome};
-use crate::room::{Need, Reservation};
 use crate::store::Place;
 
 /// A replaced config lives on until its writes are taken, and its server may be gone for good.
@@ -48,7 +48,7 @@ impl Worker {
             && let Outcome::Done(_, answer) = outcome
             && let Some(size) = answer.as_ref().map(|answer| answer.0.len() as u64)
         {
-            room = self.room.reserve(Need::Answer, size);
+            room = self.room.reserve(Priority::Response, size);
             if room.is_some() {
                 answer_size = size;
             } else {

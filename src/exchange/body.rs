@@ -2,9 +2,9 @@
 
 use super::flow::{Flow, Stop};
 use super::upload::{Tap, Trouble};
+use crate::buffer_budget::{Priority, Reservation};
 use crate::reply::{Problem, Reason};
 use crate::request::{Fault, Head, Request, body};
-use crate::room::{Need, Reservation};
 
 impl Flow<'_> {
     /// Evaluates something of the request, reading the body first if that is where it is.
@@ -16,7 +16,7 @@ impl Flow<'_> {
         if !matches!(result, Err(Fault::NeedsBody)) {
             return Ok(result);
         }
-        Box::pin(self.read_body(self.worker.room.nothing(Need::Request))).await?;
+        Box::pin(self.read_body(self.worker.room.empty_reservation(Priority::Request))).await?;
         Ok(rule(&self.request))
     }
 
@@ -48,9 +48,9 @@ impl Flow<'_> {
             }
             let size = upload.declared.filter(|size| *size <= most)?;
             // Only a look. Room is taken as bytes come, or a Content-Length alone could use it up.
-            self.worker.room.reserve(Need::Optional, size)?;
+            self.worker.room.reserve(Priority::Optional, size)?;
         }
-        Some(self.worker.room.nothing(Need::Optional))
+        Some(self.worker.room.empty_reservation(Priority::Optional))
     }
 
     /// The whole body. `None` if `room` is optional and ran out: the body then streams on.

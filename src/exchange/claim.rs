@@ -3,8 +3,8 @@
 use super::flow::{Flow, Stop, store_unavailable};
 use crate::Millis;
 use crate::idempotency::{
-    Answer, Command, Dedupe, Ending, Fate, Found, Hasher, Hold, OnUnknown, Operation, Outcome,
-    Receipt,
+    ClaimPolicy, Command, Dedupe, Ending, Fate, Found, Hasher, OnUnknown, Operation, Outcome,
+    Receipt, StoredResponse,
 };
 use crate::metrics::OperationOutcome;
 use crate::store::{Failure, OnFailure, Place};
@@ -14,7 +14,7 @@ const POLL: (Millis, Millis) = (5, 100);
 
 /// The right to run an operation. Only [`Flow::end_claims`] gives it up, and that takes an ending.
 pub struct Claim<'a> {
-    pub hold: &'a Hold,
+    pub hold: &'a ClaimPolicy,
     operation: Operation,
     /// `None` for an id that is bound afterwards, with no claim before.
     place: Option<Place>,
@@ -24,7 +24,7 @@ pub struct Claim<'a> {
 pub struct Kept {
     pub receipt: Receipt,
     /// With the size of its body.
-    pub answer: Option<(Answer, u64)>,
+    pub answer: Option<(StoredResponse, u64)>,
 }
 
 impl<'a> Flow<'a> {
@@ -65,7 +65,7 @@ impl<'a> Flow<'a> {
     async fn claim(
         &mut self,
         mut operation: Operation,
-        hold: &'a Hold,
+        hold: &'a ClaimPolicy,
         marker: &str,
     ) -> Result<(), Stop> {
         let mut deadline = None;
@@ -110,7 +110,7 @@ impl<'a> Flow<'a> {
     async fn claim_with_grace(
         &mut self,
         operation: &mut Operation,
-        hold: &Hold,
+        hold: &ClaimPolicy,
     ) -> Result<Option<(Found, Place)>, Stop> {
         let found = self.try_claim(operation, hold).await?;
         let Some((Found::Ended { head, outcome: Outcome::Unknown }, place)) = found else {
@@ -128,7 +128,7 @@ impl<'a> Flow<'a> {
     async fn try_claim(
         &mut self,
         operation: &mut Operation,
-        hold: &Hold,
+        hold: &ClaimPolicy,
     ) -> Result<Option<(Found, Place)>, Stop> {
         let store = &self.worker.store;
         let claim = Command::Claim {

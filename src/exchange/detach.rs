@@ -3,13 +3,13 @@
 use super::claim::Kept;
 use super::evidence::ending_of_call;
 use super::flow::{Flow, Stop};
+use crate::buffer_budget::Priority;
 use crate::headers::Headers;
-use crate::idempotency::{Answer, Detach, Ending};
+use crate::idempotency::{Detach, Ending, StoredResponse};
 use crate::metrics::RouteOutcome;
 use crate::platform::Message;
 use crate::reply::{Reason, Reply, is_framing};
 use crate::request::Properties;
-use crate::room::Need;
 use crate::{Millis, grpc};
 
 /// What a call in flight costs besides its headers and its body, roughly.
@@ -74,7 +74,9 @@ impl Flow<'_> {
         let headers = call_headers(&head.headers, rule.timeout);
         let size: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         let size = CALL_SIZE + HEADER_COPIES * size as u64;
-        let Some(room) = self.worker.room.reserve(Need::Optional, size) else { return Ok(None) };
+        let Some(room) = self.worker.room.reserve(Priority::Optional, size) else {
+            return Ok(None);
+        };
         self.room.push(room);
         Ok(Some(Message { headers, body }))
     }
@@ -109,7 +111,7 @@ impl Flow<'_> {
         let is_wanted =
             self.claims.iter().any(|claim| body.len() as u64 <= claim.hold.max_response);
         let answer = is_wanted.then(|| {
-            let mut answer = Answer::begin(headers, body.len());
+            let mut answer = StoredResponse::begin(headers, body.len());
             answer.append(body);
             (answer, body.len() as u64)
         });

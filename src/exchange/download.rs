@@ -1,13 +1,13 @@
 //! The upstream's answer as it passes: copied for the store, never buffered in Envoy.
 
+use crate::buffer_budget::{BufferBudget, Priority, Reservation};
 use crate::grpc::StatusReader;
 use crate::headers::Headers;
-use crate::idempotency::Answer;
-use crate::room::{Need, Reservation, Room};
+use crate::idempotency::StoredResponse;
 
 pub struct Download {
     /// Gone once it has grown too large.
-    copy: Option<(Answer, Reservation)>,
+    copy: Option<(StoredResponse, Reservation)>,
     pub grpc: Option<StatusReader>,
     pub announces_trailers: bool,
     declared: Option<u64>,
@@ -30,12 +30,13 @@ impl Download {
         ended: bool,
         most: Option<u64>,
         grpc: Option<StatusReader>,
-        room: &Room,
+        room: &BufferBudget,
     ) -> Option<Self> {
         let declared = if ended { Some(0) } else { response.content_length() };
         let size = declared.unwrap_or(0);
-        let room = most.filter(|most| size <= *most).and_then(|_| room.reserve(Need::Answer, size));
-        let copy = room.map(|room| (Answer::begin(response, size as usize), room));
+        let room =
+            most.filter(|most| size <= *most).and_then(|_| room.reserve(Priority::Response, size));
+        let copy = room.map(|room| (StoredResponse::begin(response, size as usize), room));
         if copy.is_none() && grpc.is_none() {
             return None;
         }
@@ -96,7 +97,7 @@ impl Download {
     }
 
     /// The answer and the size of its body, if it is whole.
-    pub fn answer(&mut self) -> Option<(Answer, u64)> {
+    pub fn answer(&mut self) -> Option<(StoredResponse, u64)> {
         self.copy.take().filter(|_| self.is_whole).map(|(answer, _)| (answer, self.seen))
     }
 }

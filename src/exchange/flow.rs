@@ -9,13 +9,13 @@ use super::matching::Matched;
 use super::redirect::Earlier;
 use super::stream::{Gone, Stream};
 use super::tally::Tally;
+use crate::buffer_budget::Reservation;
 use crate::config::Route;
 use crate::grpc;
 use crate::idempotency::Ending;
 use crate::metrics::RouteOutcome;
 use crate::reply::{Problem, Reason, Reply};
 use crate::request::{Fault, Request};
-use crate::room::Reservation;
 
 pub struct Flow<'a> {
     pub worker: &'a Rc<Worker>,

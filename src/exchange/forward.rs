@@ -5,7 +5,7 @@ use super::evidence::answered;
 use super::flow::{Flow, Stop};
 use crate::grpc::{self, StatusReader};
 use crate::headers::Headers;
-use crate::idempotency::{Answer, Ending, Fate, Receipt};
+use crate::idempotency::{Ending, Fate, Receipt, StoredResponse};
 use crate::metrics::RouteOutcome;
 
 impl Flow<'_> {
@@ -89,7 +89,12 @@ impl Flow<'_> {
     }
 
     /// `status` is what the response stands for, which for gRPC is not what it says.
-    pub fn kept(&self, response: &Headers, status: u16, answer: Option<(Answer, u64)>) -> Kept {
+    pub fn kept(
+        &self,
+        response: &Headers,
+        status: u16,
+        answer: Option<(StoredResponse, u64)>,
+    ) -> Kept {
         let mut receipt = Receipt::new(self.fingerprint(), response);
         // A replay takes its status from the receipt.
         if answer.is_none() {

@@ -10,12 +10,12 @@ use super::limits::Mode;
 use super::tally::Tally;
 use super::upload::{Tap, Trouble};
 use crate::Millis;
+use crate::buffer_budget::Priority;
 use crate::idempotency::{
-    Answer, Command, Fingerprint, Found, Hasher, Kind, Operation, Outcome, Receipt,
+    Command, Fingerprint, Found, Hasher, Kind, Operation, Outcome, Receipt, StoredResponse,
 };
 use crate::reply::{Problem, Reason};
 use crate::request::Properties;
-use crate::room::Need;
 use crate::store::{Failure, Place};
 
 /// A client that asks for a 100 but does not wait for it sends its body right behind its headers.
@@ -65,7 +65,7 @@ impl Flow<'_> {
             }
         };
         let in_hand = answer.as_ref().map_or(0, |answer| answer.0.len() as u64);
-        let unfetched = answer.as_ref().and_then(Answer::unfetched_size);
+        let unfetched = answer.as_ref().and_then(StoredResponse::unfetched_size);
         self.hold_answer(in_hand)?;
 
         // The client of a stream may not end it until it is answered.
@@ -93,7 +93,7 @@ impl Flow<'_> {
     }
 
     fn hold_answer(&mut self, size: u64) -> Result<(), Stop> {
-        let room = self.worker.room.reserve(Need::Request, size);
+        let room = self.worker.room.reserve(Priority::Request, size);
         self.room.push(room.ok_or_else(|| self.troubled(Trouble::NoRoom, 0))?);
         Ok(())
     }
@@ -104,7 +104,7 @@ impl Flow<'_> {
         operation: &Operation,
         receipt: &Receipt,
         size: u64,
-    ) -> Result<Option<Answer>, Stop> {
+    ) -> Result<Option<StoredResponse>, Stop> {
         match self.worker.store.apply(Place::Primary, operation, &Command::Fetch { size }).await {
             Ok(Found::Ended { head, outcome: Outcome::Done(again, answer) })
                 if head == operation.head && again == *receipt =>

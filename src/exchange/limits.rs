@@ -3,7 +3,7 @@
 use super::flow::{Flow, Stop};
 use super::tally::Line;
 use crate::metrics::LimitOutcome;
-use crate::rate_limit::{Limit, Standing};
+use crate::rate_limit::{Limit, LimitStatus};
 use crate::store::{self, Action, Failure, OnFailure, Place};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,7 +74,7 @@ impl Flow<'_> {
                     let refunded =
                         Box::pin(self.worker.store.count(line.place, &[line.charge(refund)])).await;
                     line.standing = refunded[0]
-                        .map(|standing| Standing { wait: 0, ..standing })
+                        .map(|standing| LimitStatus { wait: 0, ..standing })
                         .ok()
                         .or(line.standing);
                     line.is_charged = false;

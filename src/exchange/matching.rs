@@ -7,13 +7,13 @@ use super::flow::{Flow, Stop};
 use super::limits::Mode;
 use super::tally::Line;
 use super::upload::Trouble;
+use crate::buffer_budget::Priority;
 use crate::config::{Config, Route};
 use crate::metrics::LimitOutcome;
 use crate::rate_limit::Limit;
 use crate::request::{
     Attribute, Fault, Head, Pattern, Properties, Reading, Request, Respelling, body,
 };
-use crate::room::Need;
 use crate::store::Action;
 
 /// A request that some rule concerns.
@@ -108,7 +108,9 @@ impl<'a> Flow<'a> {
         // A limit that cannot refuse must not cause a refusal by reading the body either.
         let room = match mode {
             Mode::Report => None,
-            _ if is_needed || is_unreadable => Some(self.worker.room.nothing(Need::Request)),
+            _ if is_needed || is_unreadable => {
+                Some(self.worker.room.empty_reservation(Priority::Request))
+            }
             _ => self.room_for_body(self.route.max_body),
         };
         if let Some(room) = room {

@@ -2,7 +2,7 @@
 
 use super::flow::Flow;
 use super::tally::{Line, Tally};
-use crate::status::is_success;
+use crate::policy::is_success;
 use crate::store::{Action, OnFailure, Place};
 
 impl Tally<'_> {

@@ -2,22 +2,22 @@
 
 use super::flow::{Flow, Stop};
 use super::upload::Trouble;
+use crate::buffer_budget::Priority;
 use crate::headers::Headers;
-use crate::idempotency::{Answer, Kind, Receipt};
+use crate::idempotency::{Kind, Receipt, StoredResponse};
 use crate::metrics::RouteOutcome;
 use crate::reply::coding::{Coding, describes_coded_body};
 use crate::reply::{Problem, Reason, Reply};
-use crate::room::Need;
 
 impl Flow<'_> {
     pub fn replay(
         &mut self,
         kind: Kind,
         receipt: Receipt,
-        answer: Option<Answer>,
+        answer: Option<StoredResponse>,
         marker: &str,
     ) -> Stop {
-        let Some((stored, body)) = answer.as_ref().and_then(Answer::open) else {
+        let Some((stored, body)) = answer.as_ref().and_then(StoredResponse::open) else {
             return unavailable(receipt, "its answer was not kept").into();
         };
         let (mut headers, body) = match self.as_accepted(kind, stored, body) {
@@ -60,7 +60,7 @@ impl Flow<'_> {
         if size > most {
             return Err(Trouble::TooLarge);
         }
-        self.room.push(self.worker.room.reserve(Need::Request, size).ok_or(Trouble::NoRoom)?);
+        self.room.push(self.worker.room.reserve(Priority::Request, size).ok_or(Trouble::NoRoom)?);
         Ok((stored.without(describes_coded_body), plain))
     }
 }

@@ -14,7 +14,7 @@ use super::upload::{Tap, Trouble, Upload};
 use crate::Millis;
 use crate::grpc::StatusReader;
 use crate::headers::Headers;
-use crate::idempotency::{Answer, Fingerprint};
+use crate::idempotency::{Fingerprint, StoredResponse};
 use crate::platform::{Platform, Side, StreamId};
 use crate::reply::Reply;
 use crate::request::{Head, Properties};
@@ -181,7 +181,7 @@ impl Stream {
     }
 
     /// The copy and the size of its body, unless it was too large or cut short.
-    pub async fn recorded(&self) -> Option<(Answer, u64)> {
+    pub async fn recorded(&self) -> Option<(StoredResponse, u64)> {
         until(|| {
             !self.download.borrow().as_ref().is_some_and(Download::is_awaited)
                 || self.check().is_err()

@@ -2,7 +2,7 @@
 
 use super::flow::store_unavailable;
 use crate::Millis;
-use crate::rate_limit::{Budget, Limit, Standing, headers};
+use crate::rate_limit::{Budget, Limit, LimitStatus, headers};
 use crate::reply::{Problem, Reason};
 use crate::request::Identity;
 use crate::store::{Action, Charge, OnFailure, Place};
@@ -22,7 +22,7 @@ pub struct Line<'a> {
     pub action: Action,
     pub place: Place,
     /// Unknown where the store failed.
-    pub standing: Option<Standing>,
+    pub standing: Option<LimitStatus>,
     pub is_charged: bool,
 }
 

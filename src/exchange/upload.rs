@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::buffer_budget::{Priority, Reservation};
 use crate::idempotency::{Fingerprint, Hasher};
-use crate::room::{Need, Reservation};
 
 pub struct Upload {
     pub declared: Option<u64>,
@@ -100,7 +100,7 @@ impl Upload {
                     true if self.is_whole() => Tap::Collected { bytes, room },
                     true => Tap::Collect { bytes, most, room },
                     // What was collected goes back, and the rest passes after it.
-                    false if room.need == Need::Optional => return Some(bytes.into()),
+                    false if room.priority == Priority::Optional => return Some(bytes.into()),
                     false => Tap::Failed(Trouble::NoRoom),
                 }
             }

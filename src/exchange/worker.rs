@@ -7,10 +7,10 @@ use super::leases::Leases;
 use super::queue::Queues;
 use super::redirect::Redirects;
 use crate::Millis;
+use crate::buffer_budget::BufferBudget;
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::platform::{Message, Platform};
-use crate::room::Room;
 use crate::runtime::{Runtime, TICK};
 use crate::store::Store;
 
@@ -19,7 +19,7 @@ pub struct Worker {
     pub(super) runtime: Rc<Runtime>,
     pub(super) store: Store,
     pub(super) metrics: Rc<Metrics>,
-    pub(super) room: Room,
+    pub(super) room: BufferBudget,
     pub(super) queues: Queues,
     pub(super) redirects: Redirects,
     /// Whether this Envoy has been seen to say when a request got its connection.
@@ -40,7 +40,7 @@ impl Worker {
         let buffered = platform.buffered_bytes(&config.namespace);
         Rc::new(Self {
             store: Store::new(&config, &runtime, &metrics),
-            room: Room::new(buffered, config.max_buffered, config.largest_buffer),
+            room: BufferBudget::new(buffered, config.max_buffered, config.largest_buffer),
             queues: Queues::default(),
             redirects: Redirects::default(),
             reports_connections: Cell::new(false),

@@ -1,6 +1,6 @@
 //! How a first request can end, and what each ending does to its key.
 
-use super::Hold;
+use super::ClaimPolicy;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
@@ -27,7 +27,7 @@ pub enum Fate {
 }
 
 impl Ending {
-    pub fn fate(self, hold: &Hold) -> Fate {
+    pub fn fate(self, hold: &ClaimPolicy) -> Fate {
         match self {
             Self::NotSent => Fate::Free,
             Self::BrokenUpload if hold.retry_broken_uploads => Fate::Free,

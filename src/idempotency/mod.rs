@@ -1,19 +1,22 @@
 //! Operations that run at most once: their keys, their fingerprints and what is kept of them.
 
-mod answer;
 mod ending;
 mod fingerprint;
 mod key;
 mod record;
+mod response;
 mod rule;
 mod unfetched;
 
-pub use answer::{Answer, Receipt};
 pub use ending::{Ending, Fate};
 pub use fingerprint::{Fingerprint, Hasher};
 pub use key::{Charset, KeyFormat};
 pub use record::{Change, Command, Found, Kind, Operation, Outcome, Record};
-pub use rule::{Dedupe, Detach, Hold, Idempotency, OnUnknown};
+pub use response::{Receipt, StoredResponse};
+pub use rule::{ClaimPolicy, Dedupe, Detach, Idempotency, OnUnknown};
+
+// Released names.
+pub use {ClaimPolicy as Hold, StoredResponse as Answer};
 
 /// The first half of a SHA-256.
 pub type Digest = [u8; 16];

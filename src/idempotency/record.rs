@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Digest, Receipt};
+use super::{Digest, Receipt, StoredResponse};
 use crate::Millis;
 
 /// How long a lapsed lease waits for a retry to start its grace, even beyond the time to live.
@@ -69,7 +69,7 @@ pub enum Command {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Unknown,
-    Done(Receipt, Option<Answer>),
+    Done(Receipt, Option<StoredResponse>),
 }
 
 /// What `Read`, `Fetch` or `Claim` found. The other commands give `Nothing`.
@@ -108,7 +108,7 @@ enum State {
 pub enum Change<'a> {
     None,
     Remove,
-    Write(Record, Option<&'a Answer>),
+    Write(Record, Option<&'a StoredResponse>),
 }
 
 impl Command {
@@ -167,7 +167,7 @@ impl Record {
         }
     }
 
-    pub fn found(self, answer: Option<Answer>, now: Millis) -> Found {
+    pub fn found(self, answer: Option<StoredResponse>, now: Millis) -> Found {
         let head = self.head;
         match self.state {
             State::Done(receipt) => Found::Ended { head, outcome: Outcome::Done(receipt, answer) },

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use super::{KeyFormat, Kind, Operation, digest};
 use crate::Millis;
+use crate::policy::OnFailure;
+use crate::policy::StatusSet;
 use crate::reply::{Problem, Reason};
 use crate::request::{Attribute, Condition, Fault, Head, Identity, Request};
-use crate::status::StatusSet;
-use crate::store::OnFailure;
 
 #[derive(Debug)]
 pub struct Idempotency {
@@ -19,7 +19,7 @@ pub struct Idempotency {
     pub per_endpoint: bool,
     pub replay_header: String,
     pub detach: Option<Detach>,
-    pub hold: Hold,
+    pub hold: ClaimPolicy,
 }
 
 #[derive(Debug)]
@@ -28,12 +28,12 @@ pub struct Dedupe {
     pub name: String,
     pub by: Vec<Rc<Attribute>>,
     pub when: Option<Condition>,
-    pub hold: Hold,
+    pub hold: ClaimPolicy,
 }
 
 /// How a key or an id is held, from its claim to its expiry.
 #[derive(Clone, Debug)]
-pub struct Hold {
+pub struct ClaimPolicy {
     pub ttl: Millis,
     pub lease: Millis,
     pub wait: Millis,

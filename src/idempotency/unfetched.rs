@@ -1,13 +1,13 @@
 //! Stands in for a large answer that Redis holds, until its request is sure to be replayed.
 
-use super::Answer;
+use super::StoredResponse;
 
 /// No varint is this long, so no stored answer starts with it and a stand-in never opens.
 const STAND_IN: [u8; 16] = [0xff; 16];
 /// Envoy buffers at most 32 MiB of a callout's response. `keys.lua` has the same bound.
 const LARGEST: usize = (32 << 20) - 4096;
 
-impl Answer {
+impl StoredResponse {
     pub(crate) fn unfetched(size: u64) -> Self {
         Self([&STAND_IN[..], &size.to_le_bytes()].concat())
     }

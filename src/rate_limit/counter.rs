@@ -19,7 +19,7 @@ pub struct Budget {
 
 /// What a counter says about one request.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct LimitStatus {
     pub remaining: u64,
     /// Until a window next frees a unit, or a bucket is full.
     pub reset: Millis,
@@ -40,8 +40,8 @@ impl Budget {
     }
 
     /// The standing of a request that no amount of waiting lets through. It needs no counter.
-    pub fn blocked(&self) -> Option<Standing> {
-        (self.cost > self.capacity).then_some(Standing {
+    pub fn blocked(&self) -> Option<LimitStatus> {
+        (self.cost > self.capacity).then_some(LimitStatus {
             remaining: 0,
             reset: self.window,
             wait: self.window,
@@ -50,7 +50,7 @@ impl Budget {
     }
 }
 
-impl Standing {
+impl LimitStatus {
     pub fn fits(&self) -> bool {
         self.wait == 0
     }
@@ -132,12 +132,12 @@ impl Counter {
         *self = Self { changed: true, ..Self::open(self.budget, None, self.now) };
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> LimitStatus {
         let (spent, reset) = match &self.state {
             State::Window(log) => (log.spent(), log.next_free(&self.budget, self.now)),
             State::Bucket(bucket) => (bucket.spent(), bucket.until_full()),
         };
-        Standing {
+        LimitStatus {
             remaining: self.budget.capacity.saturating_sub(spent),
             reset,
             wait: self.wait,

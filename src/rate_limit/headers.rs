@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 pub use super::upstream::merge;
-use super::{Budget, Standing, upstream};
+use super::{Budget, LimitStatus, upstream};
 use crate::Millis;
 use crate::headers::Headers;
 
@@ -27,7 +27,7 @@ pub struct Report<'a> {
     pub name: &'a str,
     pub shadow: bool,
     pub budget: Budget,
-    pub standing: Standing,
+    pub standing: LimitStatus,
 }
 
 impl Report<'_> {
@@ -42,7 +42,7 @@ impl Report<'_> {
 
     /// Smallest for the limit that binds.
     fn slack(&self) -> impl Ord + use<> {
-        let Standing { wait, remaining, reset, .. } = self.standing;
+        let LimitStatus { wait, remaining, reset, .. } = self.standing;
         (self.shadow, Reverse(wait), remaining / self.budget.cost, Reverse(reset))
     }
 }

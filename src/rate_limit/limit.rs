@@ -7,9 +7,9 @@ use super::bucket::MAX_DEBT;
 use super::overrides::OverrideIndex;
 use crate::Millis;
 use crate::headers::parse;
+use crate::policy::OnFailure;
+use crate::policy::StatusSet;
 use crate::request::{Attribute, Condition, Fault, Identity, Reading, Request, Subject};
-use crate::status::StatusSet;
-use crate::store::OnFailure;
 
 pub const MAX_QUOTA: u64 = 1_000_000_000;
 

@@ -9,7 +9,10 @@ mod structured;
 mod upstream;
 mod window;
 
-pub use counter::{Budget, Counter, Standing};
+pub use counter::{Budget, Counter, LimitStatus};
 pub use headers::Dialect;
 pub use limit::{Algorithm, Limit, MAX_QUOTA, OnMissing, Override, Quota};
 pub(crate) use overrides::OverrideIndex;
+
+// A released name.
+pub use LimitStatus as Standing;

@@ -11,26 +11,11 @@ use crate::Millis;
 use crate::config::Config;
 use crate::idempotency::{Command, Found, Operation};
 use crate::metrics::Metrics;
-use crate::rate_limit::{Budget, Limit, Standing};
+use crate::rate_limit::{Budget, Limit, LimitStatus};
 use crate::request::Identity;
 use crate::runtime::Runtime;
 
-/// What to do with a request when its store fails.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum OnFailure {
-    Allow,
-    Deny,
-    Local,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Failure {
-    /// No answer in time. The command may have been carried out all the same.
-    Unreachable,
-    Full,
-    /// It refused the command, or holds something that this version cannot read.
-    Error,
-}
+pub use crate::policy::{Failure, OnFailure};
 
 /// One request's business with one counter.
 #[derive(Clone, Copy)]
@@ -64,7 +49,7 @@ impl Action {
 }
 
 /// The answer to one [`Charge`].
-pub type Counted = Result<Standing, Failure>;
+pub type Counted = Result<LimitStatus, Failure>;
 
 /// Whether a request's `Spend`s went through: none of them found its counter short.
 pub fn is_admitted(charges: &[Charge], counted: &[Counted]) -> bool {

@@ -8,11 +8,11 @@ use bytesize::ByteSize;
 use onceward::Millis;
 use onceward::config::{Config, Route};
 use onceward::headers::Headers;
-use onceward::idempotency::{Dedupe, Hold, Idempotency, OnUnknown};
+use onceward::idempotency::{ClaimPolicy, Dedupe, Idempotency, OnUnknown};
+use onceward::policy::OnFailure;
+use onceward::policy::StatusSet;
 use onceward::rate_limit::{Algorithm, Limit, OnMissing, Quota};
 use onceward::request::{Accepted, Attribute, Condition, Head, Pattern, Respelling, Source};
-use onceward::status::StatusSet;
-use onceward::store::OnFailure;
 
 #[derive(Clone)]
 pub struct Url {
@@ -213,7 +213,7 @@ fn of_dedupe(rule: &Dedupe) -> Section {
     with_hold(section, &rule.hold)
 }
 
-fn with_hold(mut section: Section, hold: &Hold) -> Section {
+fn with_hold(mut section: Section, hold: &ClaimPolicy) -> Section {
     section.row("ttl", time(hold.ttl));
     section.row("wait", time(hold.wait));
     section.row("max_response", ByteSize(hold.max_response).to_string());

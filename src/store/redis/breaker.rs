@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::Millis;
-use crate::store::Failure;
+use crate::policy::Failure;
 
 const FAILURES_TO_OPEN: u32 = 3;
 /// One call goes through this often, to find out whether the store is back.

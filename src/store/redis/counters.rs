@@ -8,7 +8,7 @@ use super::link::{Failed, Link};
 use super::refusals::Refusals;
 use super::resp::Value;
 use super::scripts::{self, Call, Scripts};
-use crate::rate_limit::Standing;
+use crate::rate_limit::LimitStatus;
 use crate::runtime::Promise;
 use crate::store::{Action, Charge, Counted, Failure, is_admitted};
 
@@ -117,7 +117,7 @@ impl Counters {
                 return;
             }
             for ((key, budget, action), counted) in lines() {
-                if let Ok(Standing { wait: 0, at, .. }) = counted
+                if let Ok(LimitStatus { wait: 0, at, .. }) = counted
                     && action.spends()
                 {
                     background.send(scripts.refund(key, budget, *at));
@@ -149,7 +149,10 @@ impl Counters {
             if charge.action.spends() && counted[index].is_ok() && is_admitted(charges, &counted) {
                 counted[index] = self.count_one(charge, charge.action).await;
                 charged.extend(
-                    counted[index].ok().filter(Standing::fits).map(|standing| (index, standing.at)),
+                    counted[index]
+                        .ok()
+                        .filter(LimitStatus::fits)
+                        .map(|standing| (index, standing.at)),
                 );
             }
         }
@@ -157,7 +160,7 @@ impl Counters {
             for (index, at) in charged {
                 let refunded = self.count_one(&charges[index], Action::Refund(at)).await;
                 counted[index] =
-                    refunded.map(|standing| Standing { wait: 0, ..standing }).or(counted[index]);
+                    refunded.map(|standing| LimitStatus { wait: 0, ..standing }).or(counted[index]);
             }
         }
         counted

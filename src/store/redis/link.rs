@@ -12,8 +12,8 @@ use super::resp::Value;
 use super::scripts::Call;
 use super::silence::Callout;
 use crate::metrics::Metrics;
+use crate::policy::Failure;
 use crate::runtime::Promise;
-use crate::store::Failure;
 
 /// Callouts to a hung shard pile up until redis_proxy ends them. Past this many, shards share callouts.
 const CROWDED: usize = 8192;

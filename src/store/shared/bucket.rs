@@ -4,7 +4,7 @@
 //! then the payload. An empty bucket is an empty value, which frees its memory.
 
 use crate::Millis;
-use crate::store::Failure;
+use crate::policy::Failure;
 
 pub const VERSION: u8 = 1;
 const HEADER: usize = 32;

@@ -3,7 +3,7 @@
 use super::Shared;
 use super::bucket::{Entry, Pool};
 use super::space::{Loaded, Table};
-use crate::rate_limit::{Counter, Standing};
+use crate::rate_limit::{Counter, LimitStatus};
 use crate::store::{Action, Charge, Counted, Failure};
 
 /// A counter as read, with its bucket.
@@ -42,12 +42,12 @@ impl Shared {
     }
 
     fn undo(&self, charge: &Charge, counted: &mut Counted) {
-        if let (Action::Spend | Action::Shadow, Ok(spent @ Standing { wait: 0, .. })) =
+        if let (Action::Spend | Action::Shadow, Ok(spent @ LimitStatus { wait: 0, .. })) =
             (charge.action, *counted)
         {
             let refund = Charge { action: Action::Refund(spent.at), ..*charge };
             let refunded = self.read(charge).and_then(|read| self.carry_out(&refund, read, false));
-            *counted = refunded.map(|standing| Standing { wait: 0, ..standing });
+            *counted = refunded.map(|standing| LimitStatus { wait: 0, ..standing });
         }
     }
 

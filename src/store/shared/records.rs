@@ -5,8 +5,8 @@ use super::Shared;
 use super::bucket::{Entry, Pool};
 use super::space::Table;
 use crate::Millis;
-use crate::idempotency::{Answer, Change, Command, Found, Kind, Operation, Record};
-use crate::store::Failure;
+use crate::idempotency::{Change, Command, Found, Kind, Operation, Record, StoredResponse};
+use crate::policy::Failure;
 
 /// An answer's payload starts with the time at which it was stored.
 const STAMP: usize = size_of::<Millis>();
@@ -27,8 +27,9 @@ impl Shared {
                 |entries: &[Entry]| self.rewrite(&loaded, now, &|entry| entry.id == id, entries);
             let written = match command.apply(operation, record.as_ref(), now) {
                 Change::None => {
-                    let answer =
-                        || Some(Answer(loaded.find(answers, id, now)?.get(STAMP..)?.to_vec()));
+                    let answer = || {
+                        Some(StoredResponse(loaded.find(answers, id, now)?.get(STAMP..)?.to_vec()))
+                    };
                     let asked =
                         record.filter(|_| matches!(command, Command::Read | Command::Claim { .. }));
                     return Ok(asked.map_or(Found::Nothing, |record| record.found(answer(), now)));
@@ -45,7 +46,7 @@ impl Shared {
                         payload: &record.encode(),
                     };
                     match answer {
-                        Some(Answer(bytes))
+                        Some(StoredResponse(bytes))
                             if bytes.len() as u64 <= self.ledger.room_for_answers() =>
                         {
                             let payload = &[&now.to_le_bytes()[..], bytes].concat();

@@ -12,7 +12,7 @@ use super::bucket::{self, Entry, Pool, VERSION};
 use crate::Millis;
 use crate::idempotency::digest;
 use crate::platform::Platform;
-use crate::store::Failure;
+use crate::policy::Failure;
 
 /// A write with a version creates a missing key and fails on an existing one. Envoy numbers
 /// versions from one, so this is the last that it would hand out.

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use onceward::config::Config;
 use onceward::headers::Headers;
 use onceward::idempotency::{
-    Answer, Command, Fingerprint, Found, Kind, Operation, Outcome, Receipt,
+    Command, Fingerprint, Found, Kind, Operation, Outcome, Receipt, StoredResponse,
 };
 use onceward::metrics::Metrics;
 use onceward::rate_limit::{Budget, Limit};
@@ -125,7 +125,8 @@ fn counters_stand_alike() {
 
 fn outcome(rng: &mut Rng) -> Outcome {
     let response = Headers::from_iter([(":status", rng.u16(200..500).to_string())]);
-    let answer = rng.bool().then(|| Answer((0..rng.usize(1..40)).map(|_| rng.u8(..)).collect()));
+    let answer =
+        rng.bool().then(|| StoredResponse((0..rng.usize(1..40)).map(|_| rng.u8(..)).collect()));
     let done = Outcome::Done(Receipt::new(Fingerprint::default(), &response), answer);
     if one_in(rng, 3) { Outcome::Unknown } else { done }
 }

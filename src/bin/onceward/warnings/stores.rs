@@ -1,7 +1,7 @@
 //! Settings that count on a store or a cluster that is not there.
 
 use onceward::config::JsonPath;
-use onceward::store::OnFailure;
+use onceward::policy::OnFailure;
 
 use super::{Findings, Kind, Parts};
 

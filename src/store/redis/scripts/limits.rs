@@ -3,7 +3,7 @@
 use super::{Call, Scripts};
 use crate::Millis;
 use crate::idempotency::digest;
-use crate::rate_limit::{Algorithm, Budget, Standing};
+use crate::rate_limit::{Algorithm, Budget, LimitStatus};
 use crate::store::redis::resp::Value;
 use crate::store::{Action, Charge, Counted, Failure};
 
@@ -56,7 +56,7 @@ fn add_terms(call: &mut Call, budget: &Budget, action: Action) {
 }
 
 /// The reply of `limits.lua` to `count` charges, if it has a standing for each.
-pub fn standings(reply: Value, count: usize) -> Result<Vec<Standing>, Failure> {
+pub fn standings(reply: Value, count: usize) -> Result<Vec<LimitStatus>, Failure> {
     counted(&reply, count, |_, _| ()).into_iter().collect()
 }
 
@@ -72,7 +72,7 @@ pub fn counted(reply: &Value, count: usize, complain: impl Fn(usize, &str)) -> V
         if let Value::Bytes(why) = remaining {
             complain(index, &String::from_utf8_lossy(why));
         }
-        Some(Standing {
+        Some(LimitStatus {
             remaining: number(remaining)?,
             reset: number(reset)?,
             wait: number(wait)?,

@@ -5,7 +5,7 @@ use std::hash::Hasher;
 use siphasher::sip::SipHasher13;
 
 use super::{Call, Scripts};
-use crate::idempotency::{Answer, Command, Found, Operation, Outcome, Receipt};
+use crate::idempotency::{Command, Found, Operation, Outcome, Receipt, StoredResponse};
 use crate::store::redis::resp::Value;
 
 /// Part of the stored format: after a receipt, this byte and a checksum of it and its answer.
@@ -62,19 +62,19 @@ pub fn found(reply: Value) -> Option<Found> {
 fn done(receipt: Value, answer: Value) -> Option<Outcome> {
     let stored = bytes(receipt)?;
     let (receipt, rest): (Receipt, _) = postcard::take_from_bytes(&stored).ok()?;
-    let is_intact = |answer: &Answer| match rest.strip_prefix(&[CHECKSUM_FOLLOWS]) {
+    let is_intact = |answer: &StoredResponse| match rest.strip_prefix(&[CHECKSUM_FOLLOWS]) {
         Some(sum) => sum.starts_with(&checksum(&stored[..stored.len() - rest.len()], answer)),
         None => has_plausible_headers(answer),
     };
     let answer = match answer {
-        Value::Integer(size) => Some(Answer::unfetched(size.try_into().ok()?)),
-        answer => bytes(answer).map(Answer).filter(is_intact),
+        Value::Integer(size) => Some(StoredResponse::unfetched(size.try_into().ok()?)),
+        answer => bytes(answer).map(StoredResponse).filter(is_intact),
     };
     Some(Outcome::Done(receipt, answer))
 }
 
 /// Finds damage, not forgery: whoever can write to the server can also compute it.
-fn checksum(receipt: &[u8], answer: &Answer) -> [u8; 8] {
+fn checksum(receipt: &[u8], answer: &StoredResponse) -> [u8; 8] {
     let mut hasher = SipHasher13::new();
     hasher.write(receipt);
     hasher.write(&answer.0);
@@ -82,7 +82,7 @@ fn checksum(receipt: &[u8], answer: &Answer) -> [u8; 8] {
 }
 
 /// All that can be checked of an answer that was stored with no checksum.
-fn has_plausible_headers(answer: &Answer) -> bool {
+fn has_plausible_headers(answer: &StoredResponse) -> bool {
     let is_plausible = |(name, value): (&[u8], &[u8])| {
         name.iter().all(u8::is_ascii_graphic) && memchr::memchr3(0, b'\r', b'\n', value).is_none()
     };

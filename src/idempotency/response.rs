@@ -39,9 +39,9 @@ impl Receipt {
 /// Headers and body in their stored form: for each header a name and a value, each after its
 /// length as a varint; then an empty name; then the body.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Answer(pub Vec<u8>);
+pub struct StoredResponse(pub Vec<u8>);
 
-impl Answer {
+impl StoredResponse {
     /// An answer with the headers that a replay repeats, and room for a body of `size`.
     pub fn begin(response: &Headers, size: usize) -> Self {
         let is_hop_by_hop = |name: &[u8]| {
