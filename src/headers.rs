@@ -1,5 +1,7 @@
 //! A header map over raw bytes. Values need not be UTF-8, and a name may repeat.
 
+mod wire;
+
 use std::fmt;
 
 /// Headers in the order they came, with lower-case names.
@@ -9,46 +11,18 @@ pub struct Headers {
     spans: Vec<Span>,
 }
 
-/// Where one header lies in the buffer: its name, a NUL, its value, a NUL.
+/// Where one header lies in the buffer: its name, a NUL, its value, a NUL. The host's encoding has
+/// the same layout, so a map crosses the boundary in one piece.
 #[derive(Clone, Copy)]
 struct Span {
     start: usize,
+    /// The length of the name.
     name: usize,
+    /// The length of the value.
     value: usize,
 }
 
 impl Headers {
-    /// Takes over a map in proxy-wasm's encoding without copying it: a count, a pair of lengths
-    /// for each header, then the texts.
-    pub fn from_wire(bytes: Vec<u8>) -> Option<Self> {
-        let word = |index: usize| {
-            Some(u32::from_le_bytes(*bytes.get(4 * index..)?.first_chunk()?) as usize)
-        };
-        let count = word(0).filter(|count| *count <= bytes.len() / 10)?;
-        let mut spans = Vec::with_capacity(count);
-        let mut start = 4 + 8 * count;
-        for index in 0..count {
-            let (name, value) = (word(1 + 2 * index)?, word(2 + 2 * index)?);
-            spans.push(Span { start, name, value });
-            start = start.checked_add(name)?.checked_add(value)?.checked_add(2)?;
-        }
-        (start <= bytes.len()).then_some(Self { bytes, spans })
-    }
-
-    /// The map in proxy-wasm's encoding.
-    pub fn to_wire(&self) -> Vec<u8> {
-        let mut wire = Vec::with_capacity(4 + 8 * self.spans.len() + self.bytes.len());
-        wire.extend_from_slice(&(self.spans.len() as u32).to_le_bytes());
-        for span in &self.spans {
-            wire.extend_from_slice(&(span.name as u32).to_le_bytes());
-            wire.extend_from_slice(&(span.value as u32).to_le_bytes());
-        }
-        wire.extend_from_slice(
-            &self.bytes[self.spans.first().map_or(self.bytes.len(), |span| span.start)..],
-        );
-        wire
-    }
-
     /// An empty map with room for a handful of headers.
     pub fn roomy() -> Self {
         Self { bytes: Vec::with_capacity(384), spans: Vec::with_capacity(12) }
@@ -173,28 +147,5 @@ pub(crate) fn unquote(value: &[u8]) -> &[u8] {
     match value {
         [b'"', inner @ .., b'"'] => inner,
         _ => value,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_wire_form_keeps_repeated_empty_and_binary_values() {
-        let mut headers = Headers::from_iter([("a", &b"\xff"[..]), ("b", b""), ("a", b"2")]);
-        assert_eq!(Headers::from_wire(headers.to_wire()).unwrap(), headers);
-        headers = Headers::from_wire(headers.to_wire()).unwrap();
-        headers.push("a", "3");
-        let again = Headers::from_wire(headers.to_wire()).unwrap();
-        assert_eq!(again.all("a").collect::<Vec<_>>(), [b"\xff", b"2", b"3"]);
-    }
-
-    #[test]
-    fn a_truncated_map_is_refused() {
-        let wire = Headers::from_iter([("name", "value")]).to_wire();
-        for length in 0..wire.len() {
-            assert_eq!(Headers::from_wire(wire[..length].to_vec()), None);
-        }
     }
 }

@@ -9,7 +9,10 @@ use ipnet::IpNet;
 use super::scalar::{Values, is_word};
 use super::spec::{AttributeSpec, Map, Spec, entries};
 use super::{ConfigError, JsonPath};
-use crate::request::{Accepted, Attribute, Condition, Pattern, Source};
+use crate::request::{Accepted, Attribute, Condition, Pattern, Source, property};
+
+/// The fields of an attribute that name a source, as a refusal lists them.
+const SOURCE_FIELDS: &str = "header, query, cookie, body, jwt, property, first_of";
 
 pub struct Attributes {
     /// The built-in ones, all routes' parameters, and the defined ones.
@@ -54,9 +57,9 @@ impl Attributes {
                 None => {}
             }
         }
-        let payload = spec.jwt_payload_key.as_deref().unwrap_or("payload");
+        let payload_key = spec.jwt_payload_key.as_deref().unwrap_or("payload");
         for (name, _) in entries(defined) {
-            all.define(name, &place(name), defined, payload, 0)?;
+            all.define(name, &place(name), defined, payload_key, 0)?;
         }
         Ok(all)
     }
@@ -75,7 +78,7 @@ impl Attributes {
         name: &str,
         used_at: &JsonPath,
         defined: &Map<AttributeSpec>,
-        payload: &str,
+        payload_key: &str,
         depth: usize,
     ) -> Result<Rc<Attribute>, ConfigError> {
         if let Some(attribute) = self.by_name.get(name) {
@@ -93,11 +96,11 @@ impl Attributes {
             return Err(used_at.error("first_of refers to itself, or nests more than 8 deep"));
         }
         let at = place(name);
-        let mut sources = plain_sources(spec, payload, &at)?;
+        let mut sources = plain_sources(spec, payload_key, &at)?;
         if let Some(choices) = &spec.first_of {
             let at = at.key("first_of");
             let choices = choices.iter().enumerate().map(|(index, choice)| {
-                self.define(choice, &at.index(index), defined, payload, depth + 1)
+                self.define(choice, &at.index(index), defined, payload_key, depth + 1)
             });
             let choices = choices.collect::<Result<Vec<_>, _>>()?;
             if !(1..=32)
@@ -108,7 +111,10 @@ impl Attributes {
             sources.push(Source::FirstOf(choices));
         }
         let [source] = <[Source; 1]>::try_from(sources).map_err(|found| {
-            at.error(format!("found {} sources; allowed: exactly one of header, query, cookie, body, jwt, property, first_of", found.len()))
+            at.error(format!(
+                "found {} sources; allowed: exactly one of {SOURCE_FIELDS}",
+                found.len()
+            ))
         })?;
         Ok(self.add(Attribute::new(name, source, spec.normalize)))
     }
@@ -130,46 +136,55 @@ fn undeclared<'a>(name: &str, known: impl Iterator<Item = &'a str>, at: &JsonPat
     error
 }
 
+/// The sources that `spec` names, other than `first_of`.
 fn plain_sources(
     spec: &AttributeSpec,
-    payload: &str,
+    payload_key: &str,
     at: &JsonPath,
 ) -> Result<Vec<Source>, ConfigError> {
-    for (field, name) in [("query", &spec.query), ("cookie", &spec.cookie)] {
+    // No `..` here, so that a new field cannot be forgotten. Add it to `SOURCE_FIELDS` too.
+    let AttributeSpec {
+        header,
+        query,
+        cookie,
+        body,
+        jwt,
+        property,
+        first_of: _,
+        normalize: _,
+        accept_warnings: _,
+    } = spec;
+    for (field, name) in [("query", query), ("cookie", cookie)] {
         if name.as_ref().is_some_and(|name| name.trim().is_empty()) {
             return Err(at.key(field).error("found an empty name"));
         }
     }
-    if let Some([dotted]) =
-        spec.property.as_ref().map(|path| &path.0[..]).filter(|path| path[0].contains('.'))
+    if let Some([dotted]) = property.as_ref().map(|path| &path.0[..])
+        && dotted.contains('.')
     {
         return Err(at.key("property").error(format!(
             "found \"{dotted}\"; allowed: a list of segments, such as [\"source\", \"address\"]"
         )));
     }
-    let pointer = |text: &String| {
-        let pointer = text.parse().ok().filter(|_| text.matches('/').count() <= 32);
-        pointer.ok_or_else(|| {
-            at.key("body").error(format!(
-                "found {text:?}; allowed: a JSON pointer such as \"/email\", at most 32 deep"
-            ))
-        })
+    let pointer = |text: &String| match text.parse() {
+        Ok(pointer) if text.matches('/').count() <= 32 => Ok(pointer),
+        _ => Err(at.key("body").error(format!(
+            "found {text:?}; allowed: a JSON pointer such as \"/email\", at most 32 deep"
+        ))),
     };
     let sources = [
         // Envoy keeps the Host header under its HTTP/2 name.
-        spec.header.as_ref().map(|name| {
+        header.as_ref().map(|name| {
             Source::Header(if name.0 == "host" { ":authority".into() } else { name.0.clone() })
         }),
-        spec.query.clone().map(Source::Query),
-        spec.cookie.clone().map(Source::Cookie),
-        spec.body.as_ref().map(pointer).transpose()?.map(Source::Body),
-        spec.jwt.as_ref().map(|claim| claim.0.join("\0")).map(|claim| Source::Jwt {
-            property: format!(
-                "metadata\0filter_metadata\0envoy.filters.http.jwt_authn\0{payload}\0{claim}"
-            ),
-            claim,
+        query.clone().map(Source::Query),
+        cookie.clone().map(Source::Cookie),
+        body.as_ref().map(pointer).transpose()?.map(Source::Body),
+        jwt.as_ref().map(|segments| {
+            let claim = property::path(&segments.0);
+            Source::Jwt { property: property::jwt_claim_path(payload_key, &claim), claim }
         }),
-        spec.property.as_ref().map(|path| Source::Property(path.0.join("\0"))),
+        property.as_ref().map(|segments| Source::Property(property::path(&segments.0))),
     ];
     Ok(sources.into_iter().flatten().collect())
 }
@@ -222,7 +237,7 @@ impl Names<'_> {
             | Source::Jwt { claim: read, .. } => read.eq_ignore_ascii_case(name),
             Source::Parameter(read) => name.trim_matches(['{', '}']) == read,
             Source::Body(pointer) => pointer.to_string() == name,
-            _ => false,
+            Source::Ip | Source::Bearer | Source::Property(_) | Source::FirstOf(_) => false,
         };
         match visible().find(reads_it) {
             Some(declared) => at.error(format!(

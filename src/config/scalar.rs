@@ -9,7 +9,7 @@ use super::Role;
 use crate::idempotency::{self, OnUnknown};
 use crate::policy::OnFailure;
 use crate::rate_limit::{self, Algorithm, Dialect, MAX_QUOTA, OnMissing};
-use crate::request::{self, body};
+use crate::request::{self, body, property};
 use crate::{Millis, headers};
 
 fn read<'de, D: Deserializer<'de>, T>(
@@ -180,7 +180,7 @@ scalar!(Origin(String), "an origin such as \"https://app.example.com\", with no 
 
 scalar!(Strings(Vec<String>), "a string, or a list of one or more strings",
     { "type": ["string", "array"], "items": { "type": "string" }, "minItems": 1 },
-    |value| one_or_more(value, |item| item.as_str().filter(|text| !text.is_empty() && !text.contains('\0')).map(str::to_owned)));
+    |value| one_or_more(value, |item| item.as_str().filter(|text| property::is_segment(text)).map(str::to_owned)));
 
 scalar!(Values(Vec<String>), "a string, number or boolean, or a list of one or more",
     { "type": ["string", "number", "boolean", "array"], "items": { "type": ["string", "number", "boolean"] }, "minItems": 1 },

@@ -54,19 +54,19 @@ impl Problem {
     }
 
     pub fn reply(&self, errors: &Errors, is_grpc: bool) -> Reply {
-        let (facts, wording) = (self.reason.facts(), &errors.0[self.reason as usize]);
-        let status = wording.status.unwrap_or(facts.status);
+        let (definition, wording) = (self.reason.definition(), &errors.0[self.reason as usize]);
+        let status = wording.status.unwrap_or(definition.status);
         let code = wording.code.as_deref().unwrap_or(self.reason.code());
         let (content_type, body) = match &wording.body {
             _ if is_grpc => (None, [code, ": ", &self.detail].concat().into_bytes()),
             Some(template) => {
                 let values =
-                    [("{code}", code), ("{title}", facts.title), ("{detail}", &self.detail)];
+                    [("{code}", code), ("{title}", definition.title), ("{detail}", &self.detail)];
                 (Some("application/json"), fill(template, values).into_bytes())
             }
             None => (
                 Some("application/problem+json"),
-                self.document(wording, status, code, facts.title),
+                self.document(wording, status, code, definition.title),
             ),
         };
 
@@ -89,8 +89,8 @@ impl Problem {
             status,
             headers,
             body,
-            grpc_status: is_grpc.then_some(facts.grpc_status as u32),
-            details: facts.details,
+            grpc_status: is_grpc.then_some(definition.grpc_status as u32),
+            details: definition.details,
         }
     }
 

@@ -79,19 +79,53 @@ impl Attribute {
         }
     }
 
-    pub(crate) fn reads_body(&self) -> bool {
-        self.leaves().iter().any(|leaf| matches!(leaf.source, Source::Body(_)))
+    /// Whether the value may come from the body.
+    pub fn reads_body(&self) -> bool {
+        self.leaves().iter().any(|leaf| leaf.source.is_in_body())
     }
 
-    /// The members of a value that is a list, as a claim or a property can be.
+    /// Whether the value may be a list, as a claim or a property can be.
+    pub fn may_be_list(&self) -> bool {
+        self.leaves().iter().any(|leaf| leaf.source.may_be_list())
+    }
+
+    /// The members of `value`, if it is a list.
     pub(crate) fn members(&self, value: &[u8]) -> Vec<Vec<u8>> {
-        let is_envoys =
-            |leaf: &&Attribute| matches!(leaf.source, Source::Jwt { .. } | Source::Property(_));
-        // Every list has a zero byte, and hardly any other value does.
-        if !value.contains(&0) || !self.leaves().iter().any(is_envoys) {
+        if !property::may_be_list(value) || !self.may_be_list() {
             return Vec::new();
         }
         property::members(value).unwrap_or_default()
+    }
+}
+
+// These matches name every source, so that a new one must be placed in each.
+impl Source {
+    /// Whether the filter must hold the request and read its body to get the value.
+    fn is_in_body(&self) -> bool {
+        use Source::*;
+        match self {
+            Body(_) => true,
+            Ip | Bearer | Header(_) | Query(_) | Cookie(_) | Parameter(_) => false,
+            Jwt { .. } | Property(_) | FirstOf(_) => false,
+        }
+    }
+
+    fn may_be_list(&self) -> bool {
+        use Source::*;
+        match self {
+            Jwt { .. } | Property(_) => true,
+            Ip | Bearer | Header(_) | Query(_) | Cookie(_) | Parameter(_) => false,
+            Body(_) | FirstOf(_) => false,
+        }
+    }
+
+    /// Whether frameworks often parse the value as a number or a UUID, and so take `007` for `7`.
+    pub(super) fn may_be_parsed_as_id(&self) -> bool {
+        use Source::*;
+        match self {
+            Parameter(_) | Query(_) | Body(_) => true,
+            Ip | Bearer | Header(_) | Cookie(_) | Jwt { .. } | Property(_) | FirstOf(_) => false,
+        }
     }
 }
 

@@ -22,7 +22,7 @@ impl ClientIp {
                 headers.all("x-forwarded-for").flat_map(|line| items(line, b',')).collect();
             address(entries.iter().nth_back(hops)?)
         });
-        forwarded.or_else(|| address(&properties.property("source\0address")?))
+        forwarded.or_else(|| address(&properties.peer_address()?))
     }
 
     pub(super) fn identity(&self, address: IpAddr) -> Vec<u8> {

@@ -15,7 +15,7 @@ pub mod multipart;
 mod parameters;
 pub mod path;
 mod pattern;
-mod property;
+pub mod property;
 mod reading;
 mod respelling;
 mod router;

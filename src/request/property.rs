@@ -1,10 +1,43 @@
-//! Envoy's properties, which arrive with no type tag.
+//! Envoy's properties: how their paths are written, and how their untyped values are read.
+//!
+//! A path is its segments joined with NULs, as proxy-wasm takes it. That spelling is part of the
+//! stored format too, because the tags of `jwt` and `property` attributes contain it.
 
 use crate::headers::Headers;
 
-/// Reads a property of the request by its path, whose segments are joined with NULs.
+const SEPARATOR: &str = "\0";
+
+/// What the proxy knows of a request besides its headers.
 pub trait Properties {
+    /// Reads a property by its path, whose segments are joined with NULs.
     fn property(&self, path: &str) -> Option<Vec<u8>>;
+
+    /// The address of the connection's other end, as text such as `10.0.0.7:4000`.
+    fn peer_address(&self) -> Option<Vec<u8>> {
+        self.property("source\0address")
+    }
+}
+
+/// The path that has these segments.
+pub(crate) fn path(segments: &[String]) -> String {
+    segments.join(SEPARATOR)
+}
+
+/// The segments of a path.
+pub fn segments(path: &str) -> Vec<&str> {
+    path.split(SEPARATOR).collect()
+}
+
+/// Whether `text` can be one segment of a path.
+pub(crate) fn is_segment(text: &str) -> bool {
+    !text.is_empty() && !text.contains(SEPARATOR)
+}
+
+/// Where jwt_authn leaves a verified claim. `payload_key` is its `payload_in_metadata`, and `claim`
+/// is the claim's path within the payload.
+pub(crate) fn jwt_claim_path(payload_key: &str, claim: &str) -> String {
+    ["metadata", "filter_metadata", "envoy.filters.http.jwt_authn", payload_key, claim]
+        .join(SEPARATOR)
 }
 
 /// A property as text. A boolean is one byte and a number is eight, so a value of those lengths
@@ -22,6 +55,11 @@ pub(super) fn text(raw: Vec<u8>) -> Vec<u8> {
         },
         _ => raw,
     }
+}
+
+/// A quick test before [`members`]: every list has a zero byte, and hardly any other value does.
+pub(super) fn may_be_list(raw: &[u8]) -> bool {
+    raw.contains(&0)
 }
 
 /// The members of a list, as text. Envoy writes one like a header map whose values are all empty.

@@ -193,18 +193,10 @@ impl<'r, 'a> Reading<'r, 'a> {
     }
 
     fn note_work(&self, attribute: &Attribute, own: Option<&[u8]>, rivals: &[Vec<u8>]) {
-        let head = self.request.head;
         if self.request.found(attribute).is_some_and(|found| found.batch > 0) {
             self.has_read_element.set(true);
         }
-        let headers =
-            || head.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
-        // Parsing a byte takes far longer than copying it.
-        let searched = match attribute.source {
-            Source::Body(_) | Source::Query(_) => 16 * head.query().len(),
-            Source::Cookie(_) => 8 * headers(),
-            _ => headers(),
-        };
+        let searched = self.request.search_cost(&attribute.source);
         let copied = own.map_or(0, <[u8]>::len) + rivals.iter().map(Vec::len).sum::<usize>();
         self.work.set(self.work.get().saturating_add(128 + searched + copied));
     }
@@ -280,7 +272,7 @@ fn add_plain_ids(
     own: Option<&[u8]>,
     rivals: &mut Vec<Vec<u8>>,
 ) {
-    if !matches!(attribute.source, Source::Parameter(_) | Source::Query(_) | Source::Body(_)) {
+    if !attribute.source.may_be_parsed_as_id() {
         return;
     }
     let sent = own.into_iter().chain(rivals.iter().map(Vec::as_slice));

@@ -159,7 +159,7 @@ impl<'a> Request<'a> {
                 // Rails, Laravel, Spring and Flask's `values` merge the query with the body.
                 form::add_rivals(head.query(), &pointer.field(), &mut sent);
             }
-            _ => {}
+            Source::Ip | Source::Jwt { .. } | Source::Property(_) | Source::FirstOf(_) => {}
         }
         if let Some(why) = sent.fault {
             return Err(unreadable(attribute, why));
@@ -172,6 +172,22 @@ impl<'a> Request<'a> {
             }
         }
         Ok(rivals.list)
+    }
+
+    /// Roughly the work of looking up a value and its rivals again, in bytes copied.
+    pub(super) fn search_cost(&self, source: &Source) -> usize {
+        use Source::*;
+        let headers = || -> usize {
+            self.head.headers.iter().map(|(name, value)| name.len() + value.len()).sum()
+        };
+        // Parsing a byte takes far longer than copying it. The body itself is parsed only once.
+        match source {
+            Body(_) | Query(_) => 16 * self.head.query().len(),
+            Cookie(_) => 8 * headers(),
+            Ip | Bearer | Header(_) | Parameter(_) | Jwt { .. } | Property(_) | FirstOf(_) => {
+                headers()
+            }
+        }
     }
 
     /// What the body has for a plain attribute. `None` for one from elsewhere, and for a fault.

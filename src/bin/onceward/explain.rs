@@ -12,7 +12,9 @@ use onceward::idempotency::{ClaimPolicy, Dedupe, Idempotency, OnUnknown};
 use onceward::policy::OnFailure;
 use onceward::policy::StatusSet;
 use onceward::rate_limit::{Algorithm, Limit, OnMissing, Quota};
-use onceward::request::{Accepted, Attribute, Condition, Head, Pattern, Respelling, Source};
+use onceward::request::{
+    Accepted, Attribute, Condition, Head, Pattern, Respelling, Source, property,
+};
 
 #[derive(Clone)]
 pub struct Url {
@@ -250,7 +252,8 @@ fn attribute(attribute: &Attribute) -> String {
         Source::FirstOf(choices) => {
             list(choices.iter().map(|choice| self::attribute(choice)), ", else ")
         }
-        _ => attribute.tag().replacen(':', " ", 1).replace('\0', "/"),
+        // Any other tag is `kind:name`, and the name may be a property's path.
+        _ => property::segments(attribute.tag()).join("/").replacen(':', " ", 1),
     };
     format!("{} ({source})", attribute.name)
 }

@@ -12,7 +12,7 @@ use minijinja::value::{Serde, merge_maps};
 use minijinja::{Value, context};
 use onceward::config::{Config, Route};
 use onceward::rate_limit::Limit;
-use onceward::request::{Attribute, Source};
+use onceward::request::Attribute;
 
 use options::Kubernetes;
 pub use options::Platform;
@@ -115,13 +115,8 @@ fn add_detach(
 
 /// Whether the filter ever holds back a request of this route to read its body.
 fn needs_latch(route: &Route) -> bool {
-    let mut leaves = route
-        .limits
-        .iter()
-        .chain(&route.resets)
-        .flat_map(|limit| attributes(limit))
-        .flat_map(Attribute::leaves);
-    route.is_keyed() || leaves.any(|leaf| matches!(leaf.source, Source::Body(_)))
+    let mut limits = route.limits.iter().chain(&route.resets);
+    route.is_keyed() || limits.any(|limit| attributes(limit).any(Attribute::reads_body))
 }
 
 fn attributes(limit: &Limit) -> impl Iterator<Item = &Attribute> {

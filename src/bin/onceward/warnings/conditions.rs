@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 use onceward::config::JsonPath;
-use onceward::request::{Accepted, Attribute, Condition, Source};
+use onceward::request::{Accepted, Attribute, Condition, Source, property};
 
 use super::{Findings, Kind, Parts};
 
@@ -82,14 +82,14 @@ fn impossible(source: &Source, value: &str) -> Option<&'static str> {
         Source::Bearer | Source::Header(_) if value.trim() != value => {
             Some("a header has no space at either end; remove it")
         }
-        Source::Property(path) => match path.as_str() {
-            "request\0method" if value.contains(char::is_lowercase) => {
+        Source::Property(path) => match property::segments(path)[..] {
+            ["request", "method"] if value.contains(char::is_lowercase) => {
                 Some("methods are in upper case")
             }
-            "request\0path" | "request\0url_path" if !value.starts_with('/') => {
+            ["request", "path" | "url_path"] if !value.starts_with('/') => {
                 Some("a path starts with a slash")
             }
-            "source\0address" if value.parse::<std::net::IpAddr>().is_ok() => {
+            ["source", "address"] if value.parse::<std::net::IpAddr>().is_ok() => {
                 Some("it ends in the client's port; test \"ip\" instead")
             }
             _ => None,

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use onceward::config::JsonPath;
-use onceward::request::{Attribute, Source};
+use onceward::request::{Attribute, Source, property};
 
 use super::{Findings, Kind, Parts};
 
@@ -69,14 +69,17 @@ fn raw_host(attribute: &Attribute, cost: &str) -> String {
 
 fn is_host(attribute: &Attribute) -> bool {
     matches!(header(attribute), Some("host" | ":authority"))
-        || matches!(&attribute.source, Source::Property(path) if path == "request\0host")
+        || matches!(&attribute.source, Source::Property(path) if property::segments(path) == ["request", "host"])
 }
 
 /// The header that an attribute reads, in either way that it can.
 fn header(attribute: &Attribute) -> Option<&str> {
     match &attribute.source {
         Source::Header(name) => Some(name),
-        Source::Property(path) => path.strip_prefix("request\0headers\0"),
+        Source::Property(path) => match property::segments(path)[..] {
+            ["request", "headers", name] => Some(name),
+            _ => None,
+        },
         _ => None,
     }
 }
@@ -88,12 +91,12 @@ fn instability(attribute: &Attribute) -> Option<(&'static str, &'static str)> {
         return Some(("starts with whatever the client sends", mend));
     }
     let Source::Property(path) = &attribute.source else { return None };
-    match path.as_str() {
-        "source\0address" | "source\0port" => {
+    match property::segments(path)[..] {
+        ["source", "address" | "port"] => {
             Some(("has the client's port, which changes with each connection", "use \"ip\""))
         }
-        "request\0time" => Some(("changes with each request", "leave it out")),
-        "request\0path" | "request\0url_path" => Some((
+        ["request", "time"] => Some(("changes with each request", "leave it out")),
+        ["request", "path" | "url_path"] => Some((
             "is the path as the client spelt it, and /a//b is /a/b to most services",
             "use a {parameter} of the route's pattern",
         )),
@@ -116,9 +119,9 @@ fn check_proof(identity: &[Rc<Attribute>], what: &str, at: JsonPath, found: &mut
 fn proves_identity(leaf: &Attribute) -> bool {
     match &leaf.source {
         Source::Bearer | Source::Jwt { .. } => true,
-        Source::Property(path) => match path.split('\0').next() {
-            Some("request" | "source" | "destination" | "xds") => false,
-            Some("connection") => path.trim_end_matches("_digest").ends_with("peer_certificate"),
+        Source::Property(path) => match property::segments(path)[..] {
+            ["request" | "source" | "destination" | "xds", ..] => false,
+            ["connection", ..] => path.trim_end_matches("_digest").ends_with("peer_certificate"),
             _ => true,
         },
         Source::Header(name) | Source::Query(name) | Source::Cookie(name) => {

@@ -19,7 +19,7 @@ pub fn check(parts: &Parts, found: &mut Findings) {
             found.add(Kind::NoEffect, at.key("on_missing"), message);
         }
         let mut sources = limit.quota_from.iter().flat_map(|attribute| attribute.leaves());
-        if let Some(leaf) = sources.find(|leaf| is_the_clients(leaf)) {
+        if let Some(leaf) = sources.find(|leaf| is_set_by_client(leaf)) {
             let message = format!(
                 "the client writes \"{}\", so it can send \"unlimited\"; read the quota from a `jwt` claim or a `property`",
                 leaf.name
@@ -30,9 +30,10 @@ pub fn check(parts: &Parts, found: &mut Findings) {
 }
 
 /// A header is not counted, because an earlier filter often sets it.
-fn is_the_clients(attribute: &Attribute) -> bool {
-    matches!(
-        attribute.source,
-        Source::Query(_) | Source::Cookie(_) | Source::Body(_) | Source::Parameter(_)
-    )
+fn is_set_by_client(attribute: &Attribute) -> bool {
+    use Source::*;
+    match attribute.source {
+        Query(_) | Cookie(_) | Body(_) | Parameter(_) => true,
+        Ip | Bearer | Header(_) | Jwt { .. } | Property(_) | FirstOf(_) => false,
+    }
 }

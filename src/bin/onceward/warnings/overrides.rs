@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::iter::successors;
 
 use ipnet::IpNet;
-use onceward::request::{Accepted, Condition, Source};
+use onceward::request::{Accepted, Condition};
 
 use super::parts::LimitPart;
 use super::{Findings, Kind, Parts};
@@ -50,11 +50,7 @@ fn contradiction<'a>(one: &Condition, other: &'a Condition) -> Option<&'a str> {
             return None;
         };
         // A claim or a property may be a list, and so have a value for each condition.
-        let may_be_list = attribute
-            .leaves()
-            .iter()
-            .any(|leaf| matches!(leaf.source, Source::Jwt { .. } | Source::Property(_)));
-        (!may_be_list && values.is_disjoint(allowed)).then_some(attribute.name.as_str())
+        (!attribute.may_be_list() && values.is_disjoint(allowed)).then_some(attribute.name.as_str())
     })
 }
 
