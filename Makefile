@@ -4,6 +4,7 @@
 ENVOY_VERSIONS := $(or $(ENVOY_VERSION),$(if $(ENVOY),own,1.40.2 1.36.4))
 
 CARGO := scripts/cargo
+DOC := RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps
 VENV := .tools/venv/bin
 WASM := --lib --no-default-features --target wasm32-unknown-unknown
 PEERS := --package bench-peers --target wasm32-unknown-unknown
@@ -12,7 +13,7 @@ FUZZ_PACKAGE := fuzz/.package
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/targets/*.rs)))
 FUZZ_SECONDS ?= 300
 
-.PHONY: help build command run dist generated test test-rust test-e2e test-upgrade faults bench soak fuzz lint clean venv clients
+.PHONY: help build command run dist generated quick test test-rust test-smoke test-e2e test-upgrade faults bench soak fuzz lint clean venv clients
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -43,11 +44,20 @@ dist: build ## Pack the release archive and the OCI image into dist/
 generated: ## Rewrite the files under envoy/ that the command generates
 	REWRITE=1 $(CARGO) test --locked --test cli generated
 
+quick: lint test-rust test-smoke ## Run lint, test-rust and test-smoke: the check after each edit
+
 test: test-rust test-e2e ## Run every test but those of test-upgrade
 
 test-rust: ## Run the unit tests and the simulator
 	scripts/install-tools redis-server
 	$(CARGO) test --locked
+
+# The module stays under target/, so that dist/ holds only the release build.
+test-smoke: venv ## Run a few requests through real Envoy, on a module that builds quickly
+	scripts/install-tools redis-server
+	$(CARGO) rustc --locked --profile quick $(WASM) --crate-type cdylib
+	ONCEWARD_WASM="$${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/quick/onceward.wasm" \
+		$(VENV)/pytest tests/e2e/test_smoke.py
 
 # The first version runs everything: the long load tests last, so that they have the cores to themselves.
 # Each further one runs each file on one store, to keep the whole within CI's time.
@@ -88,7 +98,8 @@ fuzz: ## Fuzz each parser for five minutes. Takes FUZZ_TARGETS and FUZZ_SECONDS
 			-max_total_time=$(FUZZ_SECONDS) -print_final_stats=1; \
 	done
 
-lint: venv ## Check formatting, lints and types
+# The private items are documented for wasm32, since a native build leaves out src/host.
+lint: venv ## Check formatting, lints, types and the API docs
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked $(WASM) -- -D warnings
@@ -99,6 +110,8 @@ lint: venv ## Check formatting, lints and types
 	$(VENV)/ruff check
 	$(VENV)/mypy
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.md' | xargs $(VENV)/shellcheck --external-sources
+	$(DOC) --lib
+	$(DOC) $(WASM) --document-private-items
 
 clean: ## Remove build products and installed tools
 	rm -rf .tools dist target
