@@ -18,6 +18,7 @@ const TRAILERS_FLAG: u8 = 0x80;
 const MAX_TRAILERS: usize = 64 << 10;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
+/// Whether a request or a response is gRPC-Web, binary or in base64.
 pub fn is_web(headers: &Headers) -> bool {
     headers.content_type_is(WEB)
 }
@@ -58,6 +59,7 @@ pub struct StatusReader {
     skipping: usize,
     /// The start of a frame, or all of the trailers' frame so far.
     frame: Vec<u8>,
+    /// The HTTP status that the call's gRPC status stands for, once it has been seen.
     pub status: Option<u16>,
 }
 
@@ -71,10 +73,12 @@ impl StatusReader {
         Some(Self { is_web: is_web(response), text, ..Self::default() })
     }
 
+    /// Takes the value of the `grpc-status` trailer.
     pub fn on_trailer(&mut self, code: &[u8]) {
         self.status = Some(http_status(code));
     }
 
+    /// Takes the next piece of a gRPC-Web body.
     pub fn on_web_chunk(&mut self, chunk: &[u8]) {
         let Some(mut text) = self.text.take() else { return self.read_frames(chunk) };
         text.extend_from_slice(chunk);

@@ -23,8 +23,14 @@ struct Span {
 }
 
 impl Headers {
-    /// An empty map with room for a handful of headers.
+    /// The released name of `preallocated`.
+    #[doc(hidden)]
     pub fn roomy() -> Self {
+        Self::preallocated()
+    }
+
+    /// An empty map that takes a handful of headers without growing.
+    pub(crate) fn preallocated() -> Self {
         Self { bytes: Vec::with_capacity(384), spans: Vec::with_capacity(12) }
     }
 
@@ -95,13 +101,15 @@ impl Headers {
 
 impl<N: AsRef<[u8]>, V: AsRef<[u8]>> Extend<(N, V)> for Headers {
     fn extend<I: IntoIterator<Item = (N, V)>>(&mut self, pairs: I) {
-        pairs.into_iter().for_each(|(name, value)| self.push(name, value));
+        for (name, value) in pairs {
+            self.push(name, value);
+        }
     }
 }
 
 impl<N: AsRef<[u8]>, V: AsRef<[u8]>> FromIterator<(N, V)> for Headers {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        let mut headers = Self::roomy();
+        let mut headers = Self::preallocated();
         headers.extend(pairs);
         headers
     }

@@ -47,32 +47,36 @@ impl Attributes {
             match all.by_name.get(name).map(|taken| &taken.source) {
                 Some(Source::Parameter(_)) => {
                     return Err(
-                        place(name).error("defined twice: it is also a parameter of a route")
+                        json_path(name).error("defined twice: it is also a parameter of a route")
                     );
                 }
-                Some(_) => return Err(place(name).error("defined twice: it is also built in")),
+                Some(_) => return Err(json_path(name).error("defined twice: it is also built in")),
                 None if !is_word(name, b"_.:-") => {
-                    return Err(place(name).error("a name has letters, digits and _ . : -"));
+                    return Err(json_path(name).error("a name has letters, digits and _ . : -"));
                 }
                 None => {}
             }
         }
         let payload_key = spec.jwt_payload_key.as_deref().unwrap_or("payload");
         for (name, _) in entries(defined) {
-            all.define(name, &place(name), defined, payload_key, 0)?;
+            all.define(name, &json_path(name), defined, payload_key, 0)?;
         }
         Ok(all)
     }
 
     /// The names that a rule may use on a route, or at the top level.
-    pub fn visible_to(&self, route: Option<usize>) -> Names<'_> {
-        Names { all: self, parameters: route.and_then(|index| self.parameters.get(index)) }
+    pub fn visible_to(&self, route: Option<usize>) -> VisibleAttributes<'_> {
+        VisibleAttributes {
+            all: self,
+            parameters: route.and_then(|index| self.parameters.get(index)),
+        }
     }
 
     fn add(&mut self, attribute: Attribute) -> Rc<Attribute> {
         self.by_name.entry(attribute.name.clone()).or_insert(Rc::new(attribute)).clone()
     }
 
+    /// Compiles a defined attribute, after those that its `first_of` names.
     fn define(
         &mut self,
         name: &str,
@@ -95,7 +99,7 @@ impl Attributes {
         if depth > 8 {
             return Err(used_at.error("first_of refers to itself, or nests more than 8 deep"));
         }
-        let at = place(name);
+        let at = json_path(name);
         let mut sources = plain_sources(spec, payload_key, &at)?;
         if let Some(choices) = &spec.first_of {
             let at = at.key("first_of");
@@ -120,7 +124,7 @@ impl Attributes {
     }
 }
 
-fn place(name: &str) -> JsonPath {
+fn json_path(name: &str) -> JsonPath {
     JsonPath::default().key("attributes").key(name)
 }
 
@@ -191,13 +195,14 @@ fn plain_sources(
 
 /// The attributes that can have a value on one route.
 #[derive(Clone, Copy)]
-pub struct Names<'a> {
+pub struct VisibleAttributes<'a> {
     all: &'a Attributes,
     /// `None` at the top level.
     parameters: Option<&'a BTreeSet<String>>,
 }
 
-impl Names<'_> {
+impl VisibleAttributes<'_> {
+    /// Whether the attribute can have a value here. A parameter needs a pattern that has it.
     pub fn can_read(&self, attribute: &Attribute) -> bool {
         attribute.leaves().iter().any(|leaf| match &leaf.source {
             Source::Parameter(name) => self.parameters.is_some_and(|own| own.contains(name)),
@@ -205,6 +210,7 @@ impl Names<'_> {
         })
     }
 
+    /// The attribute called `name`.
     pub fn one(&self, name: &str, at: &JsonPath) -> Result<Rc<Attribute>, ConfigError> {
         match self.all.by_name.get(name) {
             Some(attribute) if self.can_read(attribute) => Ok(attribute.clone()),
@@ -217,12 +223,12 @@ impl Names<'_> {
     fn out_of_reach(&self, attribute: &Attribute, at: &JsonPath) -> ConfigError {
         let leaves = attribute.leaves();
         let parameters: Vec<_> = leaves.iter().map(|leaf| format!("{{{}}}", leaf.name)).collect();
-        let (lack, mend) = match self.parameters {
+        let (lack, fix) = match self.parameters {
             Some(_) => ("this route's patterns lack", "add it to a pattern here"),
             None => ("the top level lacks", "move this rule to a route whose pattern has it"),
         };
         at.error(format!(
-            "\"{}\" comes from the path parameter {}, which {lack}; {mend}",
+            "\"{}\" comes from the path parameter {}, which {lack}; {fix}",
             attribute.name,
             parameters.join(" or ")
         ))
@@ -249,6 +255,8 @@ impl Names<'_> {
     }
 
     /// The parts of an identity, in an order that does not depend on how the list was written.
+    ///
+    /// Part of the stored format: they are sorted by tag, and then by name, as this key sorts them.
     pub fn identity(
         &self,
         names: &[String],

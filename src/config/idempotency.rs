@@ -1,12 +1,11 @@
 //! Compiles `idempotency` and `dedupe`.
 
-use super::attributes::Names;
+use super::attributes::VisibleAttributes;
 use super::limits::statuses;
 use super::spec::{DedupeSpec, DetachSpec, IdempotencySpec, KeySpec};
 use super::{Bounds, ConfigError, JsonPath, MIB, cluster};
 use crate::idempotency::{Charset, ClaimPolicy, Dedupe, Detach, Idempotency, KeyFormat, OnUnknown};
-use crate::policy::OnFailure;
-use crate::policy::StatusSet;
+use crate::policy::{OnFailure, StatusSet};
 
 const DAY: u64 = 86_400_000;
 
@@ -29,6 +28,7 @@ impl<'a, T> Layers<'a, T> {
         )
     }
 
+    /// The winning value of a numeric field, within its bounds, or else `default`.
     fn number(
         &self,
         name: &str,
@@ -41,7 +41,8 @@ impl<'a, T> Layers<'a, T> {
         found.unwrap_or(Ok(default))
     }
 
-    fn place(&self) -> JsonPath {
+    /// Where the winning layer was written.
+    fn json_path(&self) -> JsonPath {
         self.0.first().map(|(_, at)| at.clone()).unwrap_or_default()
     }
 }
@@ -49,13 +50,13 @@ impl<'a, T> Layers<'a, T> {
 /// The rule for one route. Settings that are turned off are checked all the same.
 pub fn compile(
     spec: &Layers<IdempotencySpec>,
-    names: Names,
+    names: VisibleAttributes,
 ) -> Result<Option<Idempotency>, ConfigError> {
     let enabled = !spec.0.is_empty() && spec.get(|it| &it.enabled) != Some(&false);
     let scope = match spec.below("scope", |it| &it.scope).0.first() {
         Some((scope, at)) => names.identity(scope, at)?,
         None if enabled => {
-            return Err(spec.place().error("`scope` is required: the attributes that own a key, such as [\"bearer\"], or [] for anonymous keys"));
+            return Err(spec.json_path().error("`scope` is required: the attributes that own a key, such as [\"bearer\"], or [] for anonymous keys"));
         }
         None => Vec::new(),
     };
@@ -63,7 +64,7 @@ pub fn compile(
         Some(methods) => methods.iter().map(|method| method.0.clone()).collect(),
         None => ["POST", "PUT", "PATCH", "DELETE"].map(String::from).to_vec(),
     };
-    let base = default_hold();
+    let base = default_policy();
     let rule = Idempotency {
         scope,
         methods,
@@ -108,7 +109,7 @@ pub fn compile(
     Ok(enabled.then_some(rule))
 }
 
-fn default_hold() -> ClaimPolicy {
+fn default_policy() -> ClaimPolicy {
     ClaimPolicy {
         ttl: DAY,
         lease: 10_000,
@@ -155,7 +156,7 @@ fn detach(spec: &Layers<DetachSpec>) -> Result<Option<Detach>, ConfigError> {
         return Ok(None);
     }
     Ok(Some(Detach {
-        envoy_cluster: cluster(spec.get(|it| &it.envoy_cluster), &spec.place())?,
+        envoy_cluster: cluster(spec.get(|it| &it.envoy_cluster), &spec.json_path())?,
         timeout: spec.number(
             "timeout",
             |it| Some(it.timeout.as_ref()?.0),
@@ -176,7 +177,7 @@ pub fn dedupe(
     spec: &DedupeSpec,
     pattern: &str,
     keyed: Option<&Idempotency>,
-    names: Names,
+    names: VisibleAttributes,
     at: &JsonPath,
 ) -> Result<Dedupe, ConfigError> {
     if spec.by.is_empty() {
@@ -201,7 +202,7 @@ pub fn dedupe(
             release_on: StatusSet(vec![300..=999]),
             on_unknown: spec.on_unknown_outcome.unwrap_or(OnUnknown::Refuse),
             on_store_failure: spec.on_store_failure.unwrap_or(OnFailure::Deny),
-            ..keyed.map_or_else(default_hold, |rule| rule.hold.clone())
+            ..keyed.map_or_else(default_policy, |rule| rule.hold.clone())
         },
     })
 }

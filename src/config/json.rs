@@ -29,7 +29,7 @@ pub fn read(bytes: &[u8]) -> Result<Spec, ConfigError> {
     UniqueKeys(top)
         .deserialize(&mut serde_json::Deserializer::from_str(text))
         .map_err(|error| syntax_error(text, &error))?;
-    Spec::deserialize(Node(&value)).map_err(|refusal| *refusal.0)
+    Spec::deserialize(Node(&value)).map_err(|error| *error.0)
 }
 
 fn syntax_error(text: &str, error: &serde_json::Error) -> ConfigError {
@@ -38,7 +38,8 @@ fn syntax_error(text: &str, error: &serde_json::Error) -> ConfigError {
         .lines()
         .nth(line.saturating_sub(1))
         .and_then(|line| line.get(column.saturating_sub(1)..));
-    let message = match at.and_then(|rest| rest.chars().next()).filter(|_| error.is_syntax()) {
+    let offending = if error.is_syntax() { at.and_then(|rest| rest.chars().next()) } else { None };
+    let message = match offending {
         Some('/' | '#') => "JSON has no comments; remove this one".to_owned(),
         Some('\'' | '“' | '”' | '‘' | '’') => {
             "JSON strings take plain double quotes".to_owned()

@@ -1,25 +1,24 @@
 //! Compiles one limit.
 
-use super::attributes::Names;
+use super::attributes::VisibleAttributes;
 use super::scalar::{Count, Statuses};
 use super::spec::LimitSpec;
 use super::{Bounds, ConfigError, JsonPath, in_body};
-use crate::policy::OnFailure;
-use crate::policy::StatusSet;
+use crate::policy::{OnFailure, StatusSet};
 use crate::rate_limit::{Algorithm, Limit, MAX_QUOTA, OnMissing, Override, OverrideIndex, Quota};
 
 pub fn compile(
     spec: &LimitSpec,
     index: usize,
     is_reset: bool,
-    names: Names,
+    names: VisibleAttributes,
     at: &JsonPath,
 ) -> Result<Limit, ConfigError> {
     let algorithm = spec.algorithm.unwrap_or(Algorithm::SlidingWindow);
     let window = Bounds::SPAN.check(spec.window.0, &at.key("window"))?;
     let cost = Bounds::Number(1, MAX_QUOTA)
         .check(spec.cost.as_ref().map_or(1, |cost| cost.0), &at.key("cost"))?;
-    let most = algorithm.max_quota(window);
+    let max_quota = algorithm.max_quota(window);
 
     // Checks a quota and its burst, on the limit or on one of its overrides.
     let budget = |quota: Quota, burst: Option<&Count>, at: &JsonPath| {
@@ -30,11 +29,11 @@ pub fn compile(
         }
         let burst = burst
             .or(spec.burst.as_ref())
-            .map(|burst| Bounds::Number(cost, most).check(burst.0, &at.key("burst")))
+            .map(|burst| Bounds::Number(cost, max_quota).check(burst.0, &at.key("burst")))
             .transpose()?;
         match quota {
-            Quota::Units(units) if units > most => Err(at.key("quota").error(format!(
-                "found {units}; allowed: at most {most} for a token bucket with this window"
+            Quota::Units(units) if units > max_quota => Err(at.key("quota").error(format!(
+                "found {units}; allowed: at most {max_quota} for a token bucket with this window"
             ))),
             Quota::Units(units) if burst.is_none() && (1..cost).contains(&units) => {
                 Err(at.key("quota").error(format!(

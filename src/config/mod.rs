@@ -53,7 +53,7 @@ pub struct Config {
     pub max_memory: u64,
     pub max_buffered: u64,
     pub body_timeout: Millis,
-    /// The largest body or answer that any route holds in memory.
+    /// The largest body or response that any route holds in memory.
     pub largest_buffer: u64,
     pub redis: Option<Redis>,
     router: Router,
@@ -108,7 +108,9 @@ impl Config {
         let (routes, limits) = routes::compile(spec)?;
         let mut router = Router::default();
         for route in &routes {
-            route.patterns.iter().for_each(|pattern| router.add(route.index, pattern.clone()));
+            for pattern in &route.patterns {
+                router.add(route.index, pattern.clone());
+            }
         }
         let largest = routes.iter().map(Route::largest_buffer).max().unwrap_or(0);
         let max_buffered =
@@ -158,7 +160,8 @@ impl Config {
     pub fn route(&self, head: &Head) -> Option<(&Route, Option<&Rc<Pattern>>)> {
         match self.router.find(head) {
             Some((index, pattern)) => Some((&self.routes[index], Some(pattern))),
-            None => self.routes.last().filter(|_| !head.is_preflight()).map(|route| (route, None)),
+            None if head.is_preflight() => None,
+            None => Some((self.routes.last()?, None)),
         }
     }
 
@@ -242,7 +245,7 @@ fn cluster(name: Option<&String>, at: &JsonPath) -> Result<String, ConfigError> 
         .ok_or_else(|| at.key("envoy_cluster").error("the name of an Envoy cluster is required"))
 }
 
-/// The least and the most that a field allows.
+/// The smallest and the largest value that a field allows.
 #[derive(Clone, Copy)]
 enum Bounds {
     Number(u64, u64),
@@ -251,7 +254,7 @@ enum Bounds {
 }
 
 impl Bounds {
-    /// A body or an answer that is held in memory whole.
+    /// A body or a response that is held in memory whole.
     const BUFFER: Self = Self::Bytes(0, 64 * MIB);
     /// A window or a time to live.
     const SPAN: Self = Self::Time(1, 400 * 86_400_000);
@@ -259,7 +262,7 @@ impl Bounds {
     const DELAY: Self = Self::Time(0, 3_600_000);
 
     fn check(self, value: u64, at: &JsonPath) -> Result<u64, ConfigError> {
-        let (Self::Number(least, most) | Self::Bytes(least, most) | Self::Time(least, most)) = self;
+        let (Self::Number(min, max) | Self::Bytes(min, max) | Self::Time(min, max)) = self;
         let show = |value: u64| match self {
             Self::Number(..) => value.to_string(),
             Self::Bytes(..) => bytesize::ByteSize(value).to_string(),
@@ -268,9 +271,9 @@ impl Bounds {
                 humantime::format_duration(std::time::Duration::from_millis(value)).to_string()
             }
         };
-        if (least..=most).contains(&value) {
+        if (min..=max).contains(&value) {
             return Ok(value);
         }
-        Err(at.error(format!("found {}; allowed: {} to {}", show(value), show(least), show(most))))
+        Err(at.error(format!("found {}; allowed: {} to {}", show(value), show(min), show(max))))
     }
 }

@@ -15,24 +15,24 @@ pub struct Node<'a>(pub &'a Value);
 
 /// Boxed, because derived code moves its errors about a great deal.
 #[derive(Debug)]
-pub struct Refusal(pub Box<ConfigError>);
+pub struct SpecError(pub Box<ConfigError>);
 
-impl Refusal {
+impl SpecError {
     fn within(mut self, step: Step) -> Self {
         self.0.path.0.insert(0, step);
         self
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for SpecError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for SpecError {}
 
-impl de::Error for Refusal {
+impl de::Error for SpecError {
     fn custom<T: fmt::Display>(message: T) -> Self {
         Self(Box::new(JsonPath::default().error(message.to_string())))
     }
@@ -47,12 +47,12 @@ impl de::Error for Refusal {
 }
 
 impl Node<'_> {
-    fn mismatch(&self, allowed: &str, fits: fn(&Value) -> bool) -> Refusal {
+    fn mismatch(&self, allowed: &str, fits: fn(&Value) -> bool) -> SpecError {
         de::Error::custom(mismatch(self.0, allowed, &fits))
     }
 
     /// Refuses another kind of value where the spec's struct `name` belongs.
-    fn not_an_object(&self, name: &str) -> Refusal {
+    fn not_an_object(&self, name: &str) -> SpecError {
         let example = match name {
             "AttributeSpec" => r#"{"header": "X-Api-Key"}"#,
             "RouteSpec" => r#"{"match": "POST /login", "limits": [...]}"#,
@@ -84,32 +84,32 @@ const REDIS_EXAMPLE: &str = "{\"envoy_cluster\": \"redis_bridge\"}; the server's
     Envoy's configuration, which `onceward render --redis HOST:PORT` writes";
 
 impl<'a> Deserializer<'a> for Node<'a> {
-    type Error = Refusal;
+    type Error = SpecError;
 
-    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, SpecError> {
         self.0.deserialize_any(visitor).map_err(de::Error::custom)
     }
 
-    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, SpecError> {
         if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_bool<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_bool<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, SpecError> {
         let value = self.0.as_bool();
         visitor.visit_bool(value.ok_or_else(|| self.mismatch("true or false", Value::is_boolean))?)
     }
 
-    fn deserialize_string<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_string<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, SpecError> {
         let text = self.0.as_str().ok_or_else(|| self.mismatch("a string", Value::is_string))?;
         visitor.visit_str(text)
     }
 
-    fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, SpecError> {
         let list = self.0.as_array().ok_or_else(|| self.mismatch("a list", Value::is_array))?;
         visitor.visit_seq(Elements(list.iter().enumerate()))
     }
 
-    fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, SpecError> {
         let map = self.0.as_object().ok_or_else(|| self.mismatch("an object", Value::is_object))?;
         visitor.visit_map(Members { rest: map.iter(), current: ("", &Value::Null) })
     }
@@ -119,7 +119,7 @@ impl<'a> Deserializer<'a> for Node<'a> {
         name: &str,
         _: &[&str],
         visitor: V,
-    ) -> Result<V::Value, Refusal> {
+    ) -> Result<V::Value, SpecError> {
         if !self.0.is_object() {
             return Err(self.not_an_object(name));
         }
@@ -136,16 +136,14 @@ impl<'a> Deserializer<'a> for Node<'a> {
 struct Elements<'a>(std::iter::Enumerate<std::slice::Iter<'a, Value>>);
 
 impl<'a> SeqAccess<'a> for Elements<'a> {
-    type Error = Refusal;
+    type Error = SpecError;
 
     fn next_element_seed<S: DeserializeSeed<'a>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Refusal> {
+    ) -> Result<Option<S::Value>, SpecError> {
         let Some((index, value)) = self.0.next() else { return Ok(None) };
-        seed.deserialize(Node(value))
-            .map(Some)
-            .map_err(|refusal| refusal.within(Step::Index(index)))
+        seed.deserialize(Node(value)).map(Some).map_err(|error| error.within(Step::Index(index)))
     }
 }
 
@@ -162,25 +160,25 @@ impl<'a> Members<'a> {
     }
 
     #[inline(never)]
-    fn place(&self, refusal: Refusal) -> Refusal {
-        refusal.within(Step::Key(self.current.0.to_owned()))
+    fn place(&self, error: SpecError) -> SpecError {
+        error.within(Step::Key(self.current.0.to_owned()))
     }
 }
 
 impl<'a> MapAccess<'a> for Members<'a> {
-    type Error = Refusal;
+    type Error = SpecError;
 
     fn next_key_seed<S: DeserializeSeed<'a>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Refusal> {
+    ) -> Result<Option<S::Value>, SpecError> {
         let Some(key) = self.advance() else { return Ok(None) };
         seed.deserialize(BorrowedStrDeserializer::new(key))
             .map(Some)
-            .map_err(|refusal| self.place(refusal))
+            .map_err(|error| self.place(error))
     }
 
-    fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<S::Value, Refusal> {
-        seed.deserialize(Node(self.current.1)).map_err(|refusal| self.place(refusal))
+    fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<S::Value, SpecError> {
+        seed.deserialize(Node(self.current.1)).map_err(|error| self.place(error))
     }
 }

@@ -4,7 +4,7 @@ use super::scalar::{TOKEN, is_word};
 use super::spec::{CorsSpec, ErrorSpec, Map, entries};
 use super::{ConfigError, JsonPath};
 use crate::rate_limit::Dialect;
-use crate::reply::{Cors, Errors, Reason, Wording};
+use crate::reply::{Cors, ErrorOverride, Errors, Reason};
 
 /// `layers` has the top level first. Within the merged map, a code's entry wins over `*`.
 pub fn errors(layers: &[(&Map<ErrorSpec>, JsonPath)]) -> Result<Errors, ConfigError> {
@@ -31,22 +31,22 @@ pub fn errors(layers: &[(&Map<ErrorSpec>, JsonPath)]) -> Result<Errors, ConfigEr
         let specs = ["*", reason.code()]
             .into_iter()
             .flat_map(|key| layers.iter().filter_map(move |(layer, _)| layer.get(key)?.as_ref()));
-        specs.fold(Wording::default(), apply)
+        specs.fold(ErrorOverride::default(), apply)
     })))
 }
 
-fn apply(mut wording: Wording, spec: &ErrorSpec) -> Wording {
+fn apply(mut custom: ErrorOverride, spec: &ErrorSpec) -> ErrorOverride {
     let headers = spec.headers.iter().flat_map(entries);
-    wording
+    custom
         .headers
         .extend(headers.map(|(name, value)| (name.to_ascii_lowercase(), value.0.clone())));
-    Wording {
-        status: spec.status.as_ref().map(|status| status.0).or(wording.status),
-        code: spec.code.clone().or(wording.code),
-        kind: spec.kind.clone().or(wording.kind),
-        body: spec.body.as_ref().map(|body| body.to_string()).or(wording.body),
-        retry_after: spec.retry_after.or(wording.retry_after),
-        headers: wording.headers,
+    ErrorOverride {
+        status: spec.status.as_ref().map(|status| status.0).or(custom.status),
+        code: spec.code.clone().or(custom.code),
+        kind: spec.kind.clone().or(custom.kind),
+        body: spec.body.as_ref().map(|body| body.to_string()).or(custom.body),
+        retry_after: spec.retry_after.or(custom.retry_after),
+        headers: custom.headers,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::attributes::{Attributes, Names};
+use super::attributes::{Attributes, VisibleAttributes};
 use super::idempotency::{self, Layers};
 use super::spec::{LimitSpec, RouteSpec, Spec};
 use super::{Bounds, ConfigError, JsonPath, MIB, Route, limits, replies};
@@ -16,7 +16,7 @@ pub fn compile(spec: &Spec) -> Result<(Vec<Route>, Vec<Rc<Limit>>), ConfigError>
     let patterns = specs
         .iter()
         .enumerate()
-        .map(|(index, route)| patterns(route, &place(index)))
+        .map(|(index, route)| patterns(route, &json_path(index)))
         .collect::<Result<Vec<_>, _>>()?;
     let attributes = Attributes::compile(spec, &patterns)?;
     let mut limits = Limits {
@@ -40,14 +40,17 @@ pub fn compile(spec: &Spec) -> Result<(Vec<Route>, Vec<Rc<Limit>>), ConfigError>
     }
     // Last, because a route may reset a limit of a later one.
     for (route, own) in routes.iter_mut().zip(specs) {
-        route.resets =
-            limits.resets(own, attributes.visible_to(Some(route.index)), &place(route.index))?;
+        route.resets = limits.resets(
+            own,
+            attributes.visible_to(Some(route.index)),
+            &json_path(route.index),
+        )?;
     }
     routes.push(unmatched);
     Ok((routes, limits.all))
 }
 
-fn place(index: usize) -> JsonPath {
+fn json_path(index: usize) -> JsonPath {
     JsonPath::default().key("routes").index(index)
 }
 
@@ -71,7 +74,7 @@ fn top_level(
     spec: &Spec,
     index: usize,
     limits: &mut Limits,
-    names: Names,
+    names: VisibleAttributes,
 ) -> Result<Route, ConfigError> {
     let at = JsonPath::default();
     let dialects =
@@ -101,9 +104,9 @@ fn route(
     patterns: &[Rc<Pattern>],
     base: &Route,
     limits: &mut Limits,
-    names: Names,
+    names: VisibleAttributes,
 ) -> Result<Route, ConfigError> {
-    let (top, at) = (JsonPath::default(), place(index));
+    let (top, at) = (JsonPath::default(), json_path(index));
     let mut applied = limits.inherited(own, base, &at)?;
     applied.extend(limits.add(own.limits.as_deref(), names, &at)?);
 
@@ -162,7 +165,7 @@ impl Limits<'_> {
     fn add(
         &mut self,
         specs: Option<&[LimitSpec]>,
-        names: Names,
+        names: VisibleAttributes,
         at: &JsonPath,
     ) -> Result<Vec<Rc<Limit>>, ConfigError> {
         let first = self.all.len();
@@ -215,7 +218,7 @@ impl Limits<'_> {
     fn resets(
         &self,
         route: &RouteSpec,
-        names: Names,
+        names: VisibleAttributes,
         at: &JsonPath,
     ) -> Result<Vec<Rc<Limit>>, ConfigError> {
         let resolve = |(index, name): (usize, &String)| {

@@ -26,7 +26,7 @@ fn read<'de, D: Deserializer<'de>, T>(
 pub(super) fn mismatch(value: &Value, allowed: &str, fits: &dyn Fn(&Value) -> bool) -> String {
     let unquoted = value.as_str().and_then(|text| serde_json::from_str(text).ok());
     let listed = Value::Array(vec![value.clone()]);
-    let mend = match unquoted {
+    let fix = match unquoted {
         Some(bare @ (Value::Number(_) | Value::Bool(_))) if fits(&bare) => {
             format!("; drop the quotes: {bare}")
         }
@@ -34,7 +34,7 @@ pub(super) fn mismatch(value: &Value, allowed: &str, fits: &dyn Fn(&Value) -> bo
         _ if value.is_object() && fits(&listed) => "; put it in brackets: [{...}]".to_owned(),
         _ => String::new(),
     };
-    format!("found {value}; allowed: {allowed}{mend}")
+    format!("found {value}; allowed: {allowed}{fix}")
 }
 
 macro_rules! leaf {
@@ -87,12 +87,12 @@ macro_rules! choice {
 
 /// Reads a [`Count`] for a field that allows fewer values, so that its refusal names those.
 macro_rules! narrow_count {
-    ($name:ident, $least:literal, $most:literal) => {
+    ($name:ident, $min:literal, $max:literal) => {
         pub(super) struct $name(Count);
 
-        leaf!($name, concat!("a whole number from ", $least, " to ", $most),
-            { "type": "integer", "minimum": $least, "maximum": $most },
-            |value| whole(value, $least..=$most).map(Count).map($name));
+        leaf!($name, concat!("a whole number from ", $min, " to ", $max),
+            { "type": "integer", "minimum": $min, "maximum": $max },
+            |value| whole(value, $min..=$max).map(Count).map($name));
 
         impl $name {
             pub(super) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Count>, D::Error> {

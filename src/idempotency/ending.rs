@@ -2,43 +2,44 @@
 
 use super::ClaimPolicy;
 
+/// How the request that holds a claim ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
     /// Refused by a limit or a later filter, no connection, or the client left while it was held.
     NotSent,
     /// Sent in part: the client's body broke off.
     BrokenUpload,
-    /// Sent, and no answer seen: the client left, a timeout or a reset.
+    /// Sent, and no response seen: the client left, a timeout or a reset.
     Unanswered,
-    Answered {
-        status: u16,
-        has_retry_after: bool,
-    },
+    /// The upstream sent a response.
+    Answered { status: u16, has_retry_after: bool },
 }
 
+/// What an ending does to the key.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
     /// A retry runs.
     Free,
     /// A retry is told that nobody knows.
     Unknown,
-    /// A retry gets the answer, or its receipt.
+    /// A retry gets the response, or its receipt.
     Kept,
 }
 
 impl Ending {
-    pub fn fate(self, hold: &ClaimPolicy) -> Fate {
+    pub fn fate(self, policy: &ClaimPolicy) -> Fate {
         match self {
             Self::NotSent => Fate::Free,
-            Self::BrokenUpload if hold.retry_broken_uploads => Fate::Free,
+            Self::BrokenUpload if policy.retry_broken_uploads => Fate::Free,
             Self::BrokenUpload | Self::Unanswered => Fate::Unknown,
             // A later proxy sends these after the handler may have run, but never with Retry-After.
             Self::Answered { status, has_retry_after: false }
-                if hold.unknown_on.contains(status) =>
+                if policy.unknown_on.contains(status) =>
             {
                 Fate::Unknown
             }
-            Self::Answered { status, .. } if hold.release_on.contains(status) => Fate::Free,
+            // After `unknown_on`, because by default both lists have 502 to 504.
+            Self::Answered { status, .. } if policy.release_on.contains(status) => Fate::Free,
             Self::Answered { .. } => Fate::Kept,
         }
     }

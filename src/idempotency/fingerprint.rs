@@ -7,10 +7,13 @@ use sha2::{Digest, Sha256};
 use crate::headers::Headers;
 use crate::request::multipart;
 
+/// A hash of a request's body.
+///
+/// Part of the stored format, within a [`Receipt`](super::Receipt): postcard writes these fields in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Fingerprint {
     sha256: [u8; 32],
-    /// How many bytes it covers, where the upstream answered before the body ended.
+    /// How many bytes it covers, where the upstream responded before the body ended.
     prefix: Option<u64>,
 }
 
@@ -27,7 +30,8 @@ pub struct Hasher {
     carried: Vec<u8>,
 }
 
-/// Stands for a delimiter. It is long and arbitrary so that no file holds it by chance.
+/// Stands for a delimiter. It is long and arbitrary so that no file holds it by chance. Part of the
+/// stored format: fingerprints hash it.
 const SEPARATOR: &[u8] = b"\r\n--\xff\0onceward:part\0\xff";
 
 impl Hasher {

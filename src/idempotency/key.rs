@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use crate::request::only;
 
+/// What a valid key looks like: a config's `idempotency.key`.
 #[derive(Debug)]
 pub struct KeyFormat {
     pub length: RangeInclusive<usize>,
@@ -15,6 +16,7 @@ pub struct KeyFormat {
 /// A set of printable ASCII characters, written like `A-Za-z0-9_.:-`.
 #[derive(Clone, Debug)]
 pub struct Charset {
+    /// One bit for each ASCII code.
     members: u128,
     description: String,
 }
@@ -58,6 +60,7 @@ impl Charset {
     }
 }
 
+/// The bits of the characters from `first` to `last`.
 fn span(first: u8, last: u8) -> u128 {
     (first..=last).fold(0, |members, byte| members | 1 << byte)
 }
@@ -76,8 +79,8 @@ impl KeyFormat {
             return Err(format!("may hold only {} characters", self.charset.description));
         }
         if !self.length.contains(&key.len()) {
-            let (least, most) = (self.length.start(), self.length.end());
-            return Err(format!("must have {least} to {most} characters, and has {}", key.len()));
+            let (min, max) = (self.length.start(), self.length.end());
+            return Err(format!("must have {min} to {max} characters, and has {}", key.len()));
         }
         match &self.first_charset {
             Some(allowed) if !key.first().is_some_and(|first| allowed.contains(*first)) => {

@@ -16,12 +16,15 @@ pub use response::{Receipt, StoredResponse};
 pub use rule::{ClaimPolicy, Dedupe, Detach, Idempotency, OnUnknown};
 
 // Released names.
+#[doc(hidden)]
 pub use {ClaimPolicy as Hold, StoredResponse as Answer};
 
 /// The first half of a SHA-256.
 pub type Digest = [u8; 16];
 
 /// Hashes several values, so that no other values give the same result.
+///
+/// Part of the stored format: each part follows its length, a little-endian `u32`.
 pub fn digest(parts: &[&[u8]]) -> Digest {
     use sha2::Digest as _;
     let mut sha = sha2::Sha256::new();

@@ -1,4 +1,6 @@
-//! The record of one operation, and the commands that move it. `store/redis/keys.lua` does the same.
+//! The record of one operation, and the commands that move it.
+//!
+//! The Lua in `store/redis` makes the same moves, and a test holds the two equal.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,67 +10,62 @@ use crate::Millis;
 /// How long a lapsed lease waits for a retry to start its grace, even beyond the time to live.
 /// Otherwise a step of the store's clock could free the key of a request that is still running.
 const LAPSED_FOR: Millis = 3_600_000;
-/// Follows a stored record whose lease is a grace. Readers that know of none see a plain lease.
+/// Part of the stored format: this byte follows a record whose lease is a grace. A version that
+/// knows of no grace ignores it, and sees a plain lease.
 const IN_GRACE: u8 = 1;
 
 /// One request's attempt at an operation.
 #[derive(Clone, Copy, Debug)]
 pub struct Operation {
     pub kind: Kind,
-    /// Of the scope and the key, or of the business id.
+    /// The hash of the scope and the key, or of the business id.
     pub id: Digest,
-    /// Of the method, path and query.
+    /// The hash of the method, path and query.
     pub head: Digest,
     /// A random token, so that a late finisher never touches a successor's record.
     pub owner: u64,
 }
 
+/// What names an operation.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
+    /// An idempotency key.
     Key,
+    /// A business id, from `dedupe`.
     Id,
 }
 
+/// What a request asks of a record. A store carries out each one atomically.
 #[derive(Clone, Debug)]
 pub enum Command {
+    /// Looks at the record without changing it.
     Read,
-    /// Reads from Redis an answer of `size` bytes, which was too large to come with a claim.
-    Fetch {
-        size: u64,
-    },
+    /// Reads from Redis a response of `size` bytes, which was too large to come with a claim.
+    Fetch { size: u64 },
     /// Takes the operation if it is free or, with `retry_unknown`, if nobody knows its outcome.
     /// A lapsed lease is taken only after its [grace](Self::Grace). Sent twice, it does no harm.
-    Claim {
-        ttl: Millis,
-        lease: Millis,
-        retry_unknown: bool,
-    },
-    Renew {
-        lease: Millis,
-    },
+    Claim { ttl: Millis, lease: Millis, retry_unknown: bool },
+    /// Extends the caller's own lease.
+    Renew { lease: Millis },
     /// Extends another owner's lapsed lease, once. That owner may be alive, if it was the store that
     /// stood still, refused its renewals or stepped its clock.
-    Grace {
-        lease: Millis,
-    },
+    Grace { lease: Millis },
+    /// Frees the operation, if the caller holds it.
     Release,
     /// Releases a claim that was never acknowledged, and so may yet arrive.
     Abandon,
-    /// `ttl` counts only where the claim has been lost.
-    Finish {
-        ttl: Millis,
-        outcome: Outcome,
-    },
-    /// Finishes without a claim. Only an earlier answer stands against it.
-    Bind {
-        ttl: Millis,
-        outcome: Outcome,
-    },
+    /// Ends the caller's claim with an outcome. `ttl` counts only where the claim has been lost.
+    Finish { ttl: Millis, outcome: Outcome },
+    /// Finishes without a claim. Only an earlier response stands against it.
+    Bind { ttl: Millis, outcome: Outcome },
 }
 
+/// How an operation ended.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
+    /// It may or may not have run.
     Unknown,
+    /// It ran. The response is absent if it could not be stored, or has been evicted.
     Done(Receipt, Option<StoredResponse>),
 }
 
@@ -86,6 +83,9 @@ pub enum Found {
     },
 }
 
+/// What shared data keeps of one operation.
+///
+/// Part of the stored format: postcard writes these fields in order, without their names.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Record {
     owner: [u8; 8],
@@ -93,10 +93,12 @@ pub struct Record {
     /// The first request's time plus the time to live.
     deadline: Millis,
     state: State,
+    /// Stored after the other fields, as [`IN_GRACE`].
     #[serde(skip)]
     has_had_grace: bool,
 }
 
+/// Part of the stored format: postcard writes a variant's position, so add new ones at the end.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 enum State {
     Running { lease_ends: Millis },
@@ -112,16 +114,18 @@ pub enum Change<'a> {
 }
 
 impl Command {
+    /// What this command does to `record`, which is `None` if the operation is free.
     pub fn apply(&self, operation: &Operation, record: Option<&Record>, now: Millis) -> Change<'_> {
         let (owner, head) = (operation.owner.to_le_bytes(), operation.head);
         let mine =
             record.filter(|it| it.owner == owner && matches!(it.state, State::Running { .. }));
-        let write = |deadline, state, answer| {
-            Change::Write(Record { owner, head, deadline, state, has_had_grace: false }, answer)
+        let write = |deadline, state, response| {
+            Change::Write(Record { owner, head, deadline, state, has_had_grace: false }, response)
         };
         let run = |deadline, lease: &Millis| {
             write(deadline, State::Running { lease_ends: now + lease }, None)
         };
+        // The first arm that fits wins. So a claim that is sent twice only renews its own lease.
         let (deadline, outcome) = match (self, record, mine) {
             (Self::Claim { ttl, lease, .. }, None, _) => return run(now + ttl, lease),
             (Self::Claim { lease, retry_unknown: true, .. }, Some(it), _)
@@ -148,15 +152,15 @@ impl Command {
         };
         match outcome {
             Outcome::Unknown => write(deadline, State::Unknown, None),
-            Outcome::Done(receipt, answer) => {
-                write(deadline, State::Done(receipt.clone()), answer.as_ref())
+            Outcome::Done(receipt, response) => {
+                write(deadline, State::Done(receipt.clone()), response.as_ref())
             }
         }
     }
 }
 
 impl Record {
-    /// A running operation outlives its time to live.
+    /// When the store may forget the record. A running operation outlives its time to live.
     pub fn expires(&self) -> Millis {
         match self.state {
             State::Running { lease_ends } if self.has_had_grace => self.deadline.max(lease_ends),
@@ -167,10 +171,13 @@ impl Record {
         }
     }
 
-    pub fn found(self, answer: Option<StoredResponse>, now: Millis) -> Found {
+    /// The record as a request is told of it.
+    pub fn found(self, response: Option<StoredResponse>, now: Millis) -> Found {
         let head = self.head;
         match self.state {
-            State::Done(receipt) => Found::Ended { head, outcome: Outcome::Done(receipt, answer) },
+            State::Done(receipt) => {
+                Found::Ended { head, outcome: Outcome::Done(receipt, response) }
+            }
             _ if self.is_unknown(now) => Found::Ended { head, outcome: Outcome::Unknown },
             _ => Found::Running { head },
         }

@@ -1,4 +1,4 @@
-//! What is kept of an upstream's answer.
+//! What is kept of an upstream's response.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,9 @@ use crate::headers::{Headers, items};
 use crate::rate_limit::headers::is_rate_limit;
 use crate::reply::is_framing;
 
-/// What is known of a finished operation even after its answer has been given up.
+/// What is known of a finished operation even after its response has been evicted.
+///
+/// Part of the stored format in both stores: postcard writes these fields in order.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Receipt {
     pub fingerprint: Fingerprint,
@@ -16,7 +18,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    /// A receipt is never given up, so it must be small.
+    /// A receipt is never evicted, so it must be small.
     const MAX_LOCATION: usize = 2048;
 
     pub fn new(fingerprint: Fingerprint, response: &Headers) -> Self {
@@ -36,13 +38,15 @@ impl Receipt {
     }
 }
 
-/// Headers and body in their stored form: for each header a name and a value, each after its
-/// length as a varint; then an empty name; then the body.
+/// A response's headers and body, kept for replays.
+///
+/// Part of the stored format in both stores. Each header is a name and a value, each after its
+/// length as a varint. An empty name ends the headers, and the body follows.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredResponse(pub Vec<u8>);
 
 impl StoredResponse {
-    /// An answer with the headers that a replay repeats, and room for a body of `size`.
+    /// A response with the headers that a replay repeats, and capacity for a body of `size`.
     pub fn begin(response: &Headers, size: usize) -> Self {
         let is_hop_by_hop = |name: &[u8]| {
             response
@@ -50,13 +54,13 @@ impl StoredResponse {
                 .flat_map(|line| items(line, b','))
                 .any(|it| it.eq_ignore_ascii_case(name))
         };
-        let is_fleeting = |name: &[u8]| {
+        let is_per_response = |name: &[u8]| {
             matches!(name, b"date" | b"set-cookie" | b"x-envoy-upstream-service-time")
         };
         let mut bytes = Vec::with_capacity(256 + size);
         for (name, value) in response.iter() {
             if !(is_framing(name)
-                || is_fleeting(name)
+                || is_per_response(name)
                 || is_rate_limit(name)
                 || is_hop_by_hop(name))
             {
@@ -76,7 +80,7 @@ impl StoredResponse {
 
     /// The headers and the body; `None` if the stored bytes are damaged.
     pub fn open(&self) -> Option<(Headers, &[u8])> {
-        let (mut headers, mut rest) = (Headers::roomy(), &self.0[..]);
+        let (mut headers, mut rest) = (Headers::preallocated(), &self.0[..]);
         loop {
             let (name, value): (&[u8], &[u8]);
             (name, rest) = postcard::take_from_bytes(rest).ok()?;

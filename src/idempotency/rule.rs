@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use super::{KeyFormat, Kind, Operation, digest};
 use crate::Millis;
-use crate::policy::OnFailure;
-use crate::policy::StatusSet;
+use crate::policy::{OnFailure, StatusSet};
 use crate::reply::{Problem, Reason};
 use crate::request::{Attribute, Condition, Fault, Head, Identity, Request};
 
+/// A route's `idempotency`, merged with the top level's. The fields are named as in the config.
 #[derive(Debug)]
 pub struct Idempotency {
     pub scope: Vec<Rc<Attribute>>,
@@ -19,15 +19,18 @@ pub struct Idempotency {
     pub per_endpoint: bool,
     pub replay_header: String,
     pub detach: Option<Detach>,
+    /// How a key is claimed and kept.
     pub hold: ClaimPolicy,
 }
 
+/// A route's `dedupe`.
 #[derive(Debug)]
 pub struct Dedupe {
-    /// Tells this route's ids from those of other routes.
+    /// Tells this route's ids from those of other routes. Each id's digest includes it.
     pub name: String,
     pub by: Vec<Rc<Attribute>>,
     pub when: Option<Condition>,
+    /// How an id is claimed and kept.
     pub hold: ClaimPolicy,
 }
 
@@ -45,6 +48,7 @@ pub struct ClaimPolicy {
     pub on_store_failure: OnFailure,
 }
 
+/// How to call the application directly, so that the call outlives the client.
 #[derive(Debug)]
 pub struct Detach {
     pub envoy_cluster: String,
@@ -52,6 +56,7 @@ pub struct Detach {
     pub max_request: u64,
 }
 
+/// What a retry gets when the first outcome is unknown: a config's `on_unknown_outcome`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OnUnknown {
     Refuse,
@@ -59,6 +64,7 @@ pub enum OnUnknown {
 }
 
 impl Idempotency {
+    /// Whether the rule applies to this request's method.
     pub fn covers(&self, head: &Head) -> bool {
         let method = head.method();
         self.methods.iter().any(|covered| covered.as_bytes() == method)
@@ -80,6 +86,9 @@ impl Idempotency {
         }
     }
 
+    /// The operation that `key` names within `scope`.
+    ///
+    /// Part of the stored format: the inputs of both digests, and their order.
     pub fn operation(&self, key: &[u8], scope: &Identity, head: &Head, owner: u64) -> Operation {
         let (method, path) = (head.method(), head.path());
         let endpoint: [&[u8]; 2] = if self.per_endpoint { [method, path] } else { [b"", b""] };
@@ -99,10 +108,16 @@ impl Dedupe {
             Err(Fault::Missing(_)) => return Ok(None),
             id => id?,
         };
-        Ok(Some((id, self.when.as_ref().map_or(Ok(true), |when| when.holds(request))?)))
+        let is_requested = match &self.when {
+            Some(when) => when.holds(request)?,
+            None => true,
+        };
+        Ok(Some((id, is_requested)))
     }
 
     /// Every request with the id is the same operation, whatever its path and query.
+    ///
+    /// Part of the stored format: the digest's inputs, and their order.
     pub fn operation(&self, id: &Identity, owner: u64) -> Operation {
         let id = digest(&[b"id", self.name.as_bytes(), id.as_bytes()]);
         Operation { kind: Kind::Id, id, head: Default::default(), owner }

@@ -1,15 +1,20 @@
 //! The token bucket, kept as what is missing from it, so that a raised burst is there at once.
+//!
+//! The Lua in `store/redis` does the same sums.
 
 use serde::{Deserialize, Serialize};
 
 use super::Budget;
 use crate::Millis;
 
+/// Part of the stored format in shared data: postcard writes these fields in order, as varints.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct Bucket {
+    /// When it was last refilled.
     at: Millis,
     /// Missing tokens, times the window. Each millisecond repays `quota` of it, so nothing is rounded.
     debt: u64,
+    /// The window that `debt` is scaled by. A new config may have another.
     window: Millis,
     /// The refill: that of the last charge, or the present request's if it is faster. Requests with
     /// several quotas may share a bucket, and a small one must not wipe out what a large one owes.
@@ -44,6 +49,7 @@ impl Bucket {
         self.debt.div_ceil(self.window.max(1))
     }
 
+    /// Until the request fits; zero if it does.
     pub fn wait(&self, budget: &Budget) -> Millis {
         self.debt
             .saturating_sub((budget.capacity - budget.cost) * budget.window)

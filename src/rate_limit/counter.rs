@@ -1,4 +1,6 @@
-//! One client's count, under either algorithm. `store/redis/limits.lua` does the same sums.
+//! One client's count, under either algorithm.
+//!
+//! The Lua in `store/redis` does the same sums, and a test holds the two equal.
 
 use super::Algorithm;
 use super::bucket::Bucket;
@@ -39,7 +41,7 @@ impl Budget {
         }
     }
 
-    /// The standing of a request that no amount of waiting lets through. It needs no counter.
+    /// The status of a request that no amount of waiting lets through. It needs no counter.
     pub fn blocked(&self) -> Option<LimitStatus> {
         (self.cost > self.capacity).then_some(LimitStatus {
             remaining: 0,
@@ -55,9 +57,9 @@ impl LimitStatus {
         self.wait == 0
     }
 
-    /// The same standing, told later. A reset never reaches zero, as `remaining` has not caught up.
+    /// The same status, told later. A reset never reaches zero, as `remaining` has not caught up.
     pub fn after(self, elapsed: Millis) -> Self {
-        let reset = self.reset.saturating_sub(elapsed).max(self.reset.min(1));
+        let reset = if self.reset == 0 { 0 } else { self.reset.saturating_sub(elapsed).max(1) };
         Self { reset, wait: self.wait.saturating_sub(elapsed), ..self }
     }
 }
@@ -78,6 +80,7 @@ enum State {
 }
 
 impl Counter {
+    /// Reads a stored count. One that is absent or does not decode is a new one.
     pub fn open(budget: Budget, stored: Option<&[u8]>, now: Millis) -> Self {
         // After the clock steps back the state is moved with it, and must be saved even on a
         // refusal: otherwise every later request would move it again and time would stand still.
@@ -121,7 +124,8 @@ impl Counter {
         }
     }
 
-    /// Takes back the growth of the last charge, by rounding against the client.
+    /// Keeps the stored state from growing, for a store that is full. The charge before the last
+    /// then comes back late, never early.
     pub fn condense(&mut self) {
         if let State::Window(log) = &mut self.state {
             log.condense();
@@ -132,6 +136,7 @@ impl Counter {
         *self = Self { changed: true, ..Self::open(self.budget, None, self.now) };
     }
 
+    /// The counter's status now, with the wait that the request had before any charge.
     pub fn standing(&self) -> LimitStatus {
         let (spent, reset) = match &self.state {
             State::Window(log) => (log.spent(), log.next_free(&self.budget, self.now)),

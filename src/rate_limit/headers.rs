@@ -7,6 +7,7 @@ use super::{Budget, LimitStatus, upstream};
 use crate::Millis;
 use crate::headers::Headers;
 
+/// A family of rate-limit headers: `X-RateLimit-*`, or a version of the IETF draft.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
     XRateLimit,
@@ -27,21 +28,25 @@ pub struct Report<'a> {
     pub name: &'a str,
     pub shadow: bool,
     pub budget: Budget,
+    /// What the limit's counter says about this request.
     pub standing: LimitStatus,
 }
 
 impl Report<'_> {
     /// The IETF draft wants a refusal's reset to be its Retry-After.
     fn reset(&self) -> u64 {
-        seconds(if self.standing.fits() { self.standing.reset } else { self.standing.wait })
+        let status = self.standing;
+        seconds(if status.fits() { status.reset } else { status.wait })
     }
 
+    /// The limit, the remaining units and the reset, as the headers give them.
     fn values(&self) -> [u64; 3] {
         [self.budget.capacity, self.standing.remaining, self.reset()]
     }
 
-    /// Smallest for the limit that binds.
-    fn slack(&self) -> impl Ord + use<> {
+    /// Sorts the tightest limit first: enforced before shadow, then by the longest wait, the fewest
+    /// requests left and the latest reset.
+    fn tightness(&self) -> impl Ord + use<> {
         let LimitStatus { wait, remaining, reset, .. } = self.standing;
         (self.shadow, Reverse(wait), remaining / self.budget.cost, Reverse(reset))
     }
@@ -61,9 +66,9 @@ pub fn is_rate_limit(name: &[u8]) -> bool {
     )
 }
 
-/// The lines to set on a response that has the headers `theirs`.
+/// The lines to set on a response that has the upstream's headers `theirs`.
 pub(crate) fn lines(dialects: &[Dialect], reports: &mut [Report], theirs: &Headers) -> Headers {
-    let mut ours = Headers::roomy();
+    let mut ours = Headers::preallocated();
     if !theirs.iter().any(|(name, _)| is_rate_limit(name)) {
         write(dialects, reports, &mut ours);
         return ours;
@@ -79,31 +84,31 @@ pub(crate) fn lines(dialects: &[Dialect], reports: &mut [Report], theirs: &Heade
 
 /// Adds the lines of each dialect to `headers`.
 pub fn write(dialects: &[Dialect], reports: &mut [Report], headers: &mut Headers) {
-    reports.sort_by_key(Report::slack);
+    reports.sort_by_key(Report::tightness);
     let Some(tightest) = reports.first() else { return };
     let values = tightest.values();
-    let mut line = Line::default();
+    let mut line = LineBuilder::default();
     for dialect in dialects {
         match dialect {
-            Dialect::XRateLimit => numbers(
+            Dialect::XRateLimit => push_numbers(
                 ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"],
                 values,
                 headers,
             ),
             Dialect::Draft06 => {
-                numbers(
+                push_numbers(
                     ["ratelimit-limit", "ratelimit-remaining", "ratelimit-reset"],
                     values,
                     headers,
                 );
-                unnamed_policies(reports, &mut line).send("ratelimit-policy", headers);
+                unnamed_policies(reports, &mut line).finish("ratelimit-policy", headers);
             }
             Dialect::Draft07 => {
                 line.put("limit=", values[0])
                     .put(", remaining=", values[1])
                     .put(", reset=", values[2]);
-                line.send("ratelimit", headers);
-                unnamed_policies(reports, &mut line).send("ratelimit-policy", headers);
+                line.finish("ratelimit", headers);
+                unnamed_policies(reports, &mut line).finish("ratelimit-policy", headers);
             }
             Dialect::Draft08 => {
                 for report in each_limit_once(reports) {
@@ -111,17 +116,17 @@ pub fn write(dialects: &[Dialect], reports: &mut [Report], headers: &mut Headers
                         .put(";r=", report.standing.remaining)
                         .put(";t=", report.reset());
                 }
-                line.send("ratelimit", headers);
+                line.finish("ratelimit", headers);
                 for Report { name, budget, .. } in each_limit_once(reports) {
                     line.named(name).put(";q=", budget.quota).put(";w=", seconds(budget.window));
                 }
-                line.send("ratelimit-policy", headers);
+                line.finish("ratelimit-policy", headers);
             }
         }
     }
 }
 
-/// A request can draw on several counters of one limit. The first stands for them all.
+/// A request can be charged to several counters of one limit. The tightest stands for them all.
 fn each_limit_once<'a>(reports: &'a [Report<'a>]) -> impl Iterator<Item = &'a Report<'a>> {
     let is_first = |(index, report): &(usize, &Report)| {
         reports[..*index].iter().all(|earlier| earlier.name != report.name)
@@ -129,14 +134,14 @@ fn each_limit_once<'a>(reports: &'a [Report<'a>]) -> impl Iterator<Item = &'a Re
     reports.iter().enumerate().filter(is_first).map(|(_, report)| report)
 }
 
-fn numbers(names: [&str; 3], values: [u64; 3], headers: &mut Headers) {
+fn push_numbers(names: [&str; 3], values: [u64; 3], headers: &mut Headers) {
     for (name, value) in names.into_iter().zip(values) {
         headers.push(name, itoa::Buffer::new().format(value));
     }
 }
 
 /// Drafts 06 and 07 tell policies apart by their quota, so each quota is listed once.
-fn unnamed_policies<'a>(reports: &[Report], line: &'a mut Line) -> &'a mut Line {
+fn unnamed_policies<'a>(reports: &[Report], line: &'a mut LineBuilder) -> &'a mut LineBuilder {
     for (index, Report { budget, .. }) in reports.iter().enumerate() {
         if reports[..index].iter().all(|earlier| earlier.budget.quota != budget.quota) {
             line.item().put("", budget.quota).put(";w=", seconds(budget.window));
@@ -147,9 +152,9 @@ fn unnamed_policies<'a>(reports: &[Report], line: &'a mut Line) -> &'a mut Line 
 
 /// A header value in the making.
 #[derive(Default)]
-struct Line(String);
+struct LineBuilder(String);
 
-impl Line {
+impl LineBuilder {
     fn item(&mut self) -> &mut Self {
         self.0.reserve(128);
         if !self.0.is_empty() {
@@ -169,7 +174,7 @@ impl Line {
         self
     }
 
-    fn send(&mut self, name: &str, headers: &mut Headers) {
+    fn finish(&mut self, name: &str, headers: &mut Headers) {
         headers.push(name, &self.0);
         self.0.clear();
     }

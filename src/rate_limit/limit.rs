@@ -7,12 +7,12 @@ use super::bucket::MAX_DEBT;
 use super::overrides::OverrideIndex;
 use crate::Millis;
 use crate::headers::parse;
-use crate::policy::OnFailure;
-use crate::policy::StatusSet;
-use crate::request::{Attribute, Condition, Fault, Identity, Reading, Request, Subject};
+use crate::policy::{OnFailure, StatusSet};
+use crate::request::{Attribute, Condition, Fault, Identity, LimitAttributes, Reading, Request};
 
 pub const MAX_QUOTA: u64 = 1_000_000_000;
 
+/// One entry of `limits`. A field without a comment is the config's field of that name.
 #[derive(Debug)]
 pub struct Limit {
     /// Its position in the config's list of all limits.
@@ -42,10 +42,13 @@ pub struct Limit {
     pub(crate) body_attributes: Vec<Rc<Attribute>>,
 }
 
+/// How a limit counts.
+///
+/// Part of the stored format: shared data hashes a variant's number into each counter's id.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Algorithm {
-    SlidingWindow,
-    TokenBucket,
+    SlidingWindow = 0,
+    TokenBucket = 1,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,6 +57,7 @@ pub enum Quota {
     Unlimited,
 }
 
+/// Another quota, for the requests that meet a condition.
 #[derive(Debug)]
 pub struct Override {
     pub when: Condition,
@@ -64,8 +68,11 @@ pub struct Override {
 /// What to do with a request that lacks one of a limit's `by` attributes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OnMissing {
+    /// All such requests share one counter.
     Shared,
+    /// The limit does not apply.
     Skip,
+    /// The request is refused.
     Reject,
 }
 
@@ -79,7 +86,7 @@ impl Algorithm {
     }
 }
 
-impl Subject for Limit {
+impl LimitAttributes for Limit {
     fn by(&self) -> &[Rc<Attribute>] {
         &self.by
     }
@@ -88,14 +95,14 @@ impl Subject for Limit {
         &self.body_attributes
     }
 
-    fn names(&self, value: &[u8]) -> bool {
-        self.when.iter().chain(&self.unless).any(|condition| condition.names(value))
-            || self.override_index.names(value)
+    fn mentions(&self, value: &[u8]) -> bool {
+        self.when.iter().chain(&self.unless).any(|condition| condition.mentions(value))
+            || self.override_index.mentions(value)
     }
 }
 
 impl Limit {
-    /// Whose counter the request draws on and how much that holds; `None` if the limit does not apply.
+    /// Whose counter the request is charged to, and its budget. `None` if the limit does not apply.
     pub fn applied_to(&self, request: &Request) -> Result<Option<(Identity, Budget)>, Fault> {
         self.applied_in(&Reading::literal(request))
     }
@@ -110,6 +117,7 @@ impl Limit {
         if holds(&self.when)? == Some(false) || holds(&self.unless)? == Some(true) {
             return Ok(None);
         }
+        // Before the identity, so that an unlimited request is not refused for lacking one.
         let (Quota::Units(quota), burst) = self.quota_for(reading)? else { return Ok(None) };
         let identity = match (reading.identity(&self.by), self.on_missing) {
             (Err(Fault::Missing(_)), OnMissing::Shared) => Identity::default(),
@@ -119,16 +127,18 @@ impl Limit {
         Ok(Some((identity, self.budget(quota, burst))))
     }
 
+    /// The budget under a quota and a burst. A quota of 0 blocks, whatever the burst.
     pub fn budget(&self, quota: u64, burst: Option<u64>) -> Budget {
         let capacity = if quota == 0 { 0 } else { burst.unwrap_or(quota) };
         Budget { algorithm: self.algorithm, quota, capacity, window: self.window, cost: self.cost }
     }
 
-    /// Whether units can come back before their time.
+    /// Whether a refund or a reset can return units before their time.
     pub fn gives_back(&self) -> bool {
         self.is_reset || !self.refund_on.is_empty()
     }
 
+    /// The quota and the burst. An override wins over `quota_from`, which wins over `quota`.
     fn quota_for(&self, reading: &Reading) -> Result<(Quota, Option<u64>), Fault> {
         if let Some(entry) = self.override_index.first_match(&self.overrides, reading)? {
             return Ok((entry.quota, entry.burst));
@@ -138,9 +148,11 @@ impl Limit {
                 Some(Quota::Unlimited)
             }
             Some(Ok(Some(value))) => {
-                parse::<f64>(&value).filter(|units| *units >= 0.0 && units.fract() == 0.0).map(
-                    |units| Quota::Units((units as u64).min(self.algorithm.max_quota(self.window))),
-                )
+                let whole =
+                    parse::<f64>(&value).filter(|units| *units >= 0.0 && units.fract() == 0.0);
+                whole.map(|units| {
+                    Quota::Units((units as u64).min(self.algorithm.max_quota(self.window)))
+                })
             }
             Some(Err(Fault::NeedsBody)) => return Err(Fault::NeedsBody),
             _ => None,

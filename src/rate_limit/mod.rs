@@ -15,4 +15,5 @@ pub use limit::{Algorithm, Limit, MAX_QUOTA, OnMissing, Override, Quota};
 pub(crate) use overrides::OverrideIndex;
 
 // A released name.
+#[doc(hidden)]
 pub use LimitStatus as Standing;

@@ -18,10 +18,12 @@ pub(crate) struct OverrideIndex {
 /// The overrides that test the same attributes.
 #[derive(Debug)]
 struct Group {
+    /// The position of its first override.
     first: usize,
     columns: Vec<Column>,
 }
 
+/// One attribute that a group tests, and the overrides that accept each of its values.
 #[derive(Debug)]
 struct Column {
     attribute: Rc<Attribute>,
@@ -57,7 +59,8 @@ impl OverrideIndex {
         Self { groups }
     }
 
-    pub fn names(&self, value: &[u8]) -> bool {
+    /// Whether some override accepts this very value.
+    pub fn mentions(&self, value: &[u8]) -> bool {
         let mut columns = self.groups.iter().flat_map(|group| &group.columns);
         columns.any(|column| column.prefixes.is_empty() && column.accepting.contains_key(value))
     }
@@ -68,6 +71,7 @@ impl OverrideIndex {
         overrides: &'a [Override],
         reading: &Reading,
     ) -> Result<Option<&'a Override>, Fault> {
+        // Groups interleave, so a later group may hold an earlier override. `end` is the best so far.
         let (mut end, mut verdict) = (overrides.len(), Ok(None));
         for group in &self.groups {
             if group.first >= end {
@@ -115,6 +119,7 @@ impl Column {
         }
     }
 
+    /// The lists of overrides that accept the request's value.
     fn passing(&self, reading: &Reading) -> Result<Vec<&[usize]>, Fault> {
         let mut lists = Vec::new();
         let mut look_up = |key: &[u8]| lists.extend(self.accepting.get(key).map(Vec::as_slice));

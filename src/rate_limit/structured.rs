@@ -7,15 +7,15 @@ const MAX_MEMBERS: usize = 32;
 
 /// How much is left of one limit.
 #[derive(Clone, Copy)]
-pub(super) struct Left {
+pub(super) struct Allowance {
     pub remaining: f64,
     pub reset: Option<f64>,
 }
 
-impl Left {
+impl Allowance {
     /// With as much left, the longer wait binds. A Unix time cannot be compared with a wait.
-    pub fn is_less_than(self, other: Self) -> bool {
-        let wait = |left: Self| left.reset.filter(|reset| *reset < 1e9).unwrap_or(0.0);
+    pub fn is_tighter_than(self, other: Self) -> bool {
+        let wait = |allowance: Self| allowance.reset.filter(|reset| *reset < 1e9).unwrap_or(0.0);
         self.remaining < other.remaining
             || (self.remaining == other.remaining && wait(self) > wait(other))
     }
@@ -29,26 +29,26 @@ pub(super) fn items(line: &[u8]) -> Vec<Item> {
 }
 
 /// The limits in a `RateLimit` of draft 08, the one with the least left first.
-pub(super) fn named_limits(line: &[u8]) -> Vec<(Item, Left)> {
-    let with_left = |item: Item| {
+pub(super) fn named_limits(line: &[u8]) -> Vec<(Item, Allowance)> {
+    let with_allowance = |item: Item| {
         let parameter = |name: &str| number(item.params.get(name)?);
-        let left = Left { remaining: parameter("r")?, reset: parameter("t") };
-        Some((item, left))
+        let allowance = Allowance { remaining: parameter("r")?, reset: parameter("t") };
+        Some((item, allowance))
     };
-    let mut limits: Vec<_> = items(line).into_iter().filter_map(with_left).collect();
-    limits.sort_by_key(|(_, left)| left.remaining as u64);
+    let mut limits: Vec<_> = items(line).into_iter().filter_map(with_allowance).collect();
+    limits.sort_by_key(|(_, allowance)| allowance.remaining as u64);
     limits.truncate(MAX_MEMBERS);
     limits
 }
 
 /// The limit in a `RateLimit` of draft 07.
-pub(super) fn unnamed_limit(line: &[u8]) -> Option<Left> {
+pub(super) fn unnamed_limit(line: &[u8]) -> Option<Allowance> {
     let members = Parser::new(line).parse::<Dictionary>().ok()?;
     let member = |name: &str| match members.get(name)? {
         ListEntry::Item(item) => number(&item.bare_item),
         ListEntry::InnerList(_) => None,
     };
-    Some(Left { remaining: member("remaining")?, reset: member("reset") })
+    Some(Allowance { remaining: member("remaining")?, reset: member("reset") })
 }
 
 /// Drafts before 08 call a policy by its quota.

@@ -5,7 +5,7 @@
 
 use sfv::Item;
 
-use super::structured::{self, Left};
+use super::structured::{self, Allowance};
 use crate::headers::{Headers, cut, items, parse};
 
 const X_RATELIMIT: [&str; 3] = ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"];
@@ -16,11 +16,13 @@ const POLICY: &str = "ratelimit-policy";
 /// The lines to set on a response that has the headers `theirs`; its other lines stay. `values`
 /// are the limit, the remaining units and the reset of our tightest limit.
 pub(crate) fn reconcile(ours: &Headers, values: [u64; 3], theirs: &Headers) -> Headers {
-    let mut lines = Headers::roomy();
-    let own = Left { remaining: values[1] as f64, reset: Some(values[2] as f64) };
+    let mut lines = Headers::preallocated();
+    let own = Allowance { remaining: values[1] as f64, reset: Some(values[2] as f64) };
     if ours.has(X_RATELIMIT[0]) {
-        match tightest_of_three(X_RATELIMIT, theirs) {
-            Some((left, fields)) if left.is_less_than(own) => lines.extend(fields.iter()),
+        match tightest_triple(X_RATELIMIT, theirs) {
+            Some((allowance, fields)) if allowance.is_tighter_than(own) => {
+                lines.extend(fields.iter())
+            }
             _ => lines.extend(X_RATELIMIT.into_iter().zip(values.map(|it| it.to_string()))),
         }
     }
@@ -34,7 +36,7 @@ pub(crate) fn reconcile(ours: &Headers, values: [u64; 3], theirs: &Headers) -> H
 fn reconcile_drafts(
     ours: &Headers,
     values: [u64; 3],
-    own: Left,
+    own: Allowance,
     theirs: &Headers,
     lines: &mut Headers,
 ) {
@@ -44,11 +46,15 @@ fn reconcile_drafts(
     let our_policies = structured::items(&joined(ours, POLICY));
     let their_policies = structured::items(&joined(theirs, POLICY));
 
-    let in_three = tightest_of_three(DRAFT_06, theirs).filter(|(left, _)| left.is_less_than(own));
-    let in_one =
-        their_limits.first().map(|(_, left)| *left).or(structured::unnamed_limit(&their_line));
-    let is_theirs = in_three.is_some() || in_one.is_some_and(|left| left.is_less_than(own));
-    if let Some((_, fields)) = &in_three {
+    let in_draft_06 =
+        tightest_triple(DRAFT_06, theirs).filter(|(allowance, _)| allowance.is_tighter_than(own));
+    let in_combined = their_limits
+        .first()
+        .map(|(_, allowance)| *allowance)
+        .or(structured::unnamed_limit(&their_line));
+    let is_theirs = in_draft_06.is_some()
+        || in_combined.is_some_and(|allowance| allowance.is_tighter_than(own));
+    if let Some((_, fields)) = &in_draft_06 {
         lines.extend(fields.iter());
     } else if !is_theirs && (ours.has(DRAFT_06[0]) || DRAFT_06.iter().any(|it| theirs.has(it))) {
         // In their draft too, so that no line promises more than is left.
@@ -61,7 +67,7 @@ fn reconcile_drafts(
         lines.extend([(COMBINED, limits), (POLICY, policies)]);
     } else if is_theirs {
         if !their_policies.is_empty() {
-            lines.push(POLICY, alike(their_policies, our_policies));
+            lines.push(POLICY, same_draft_policies(their_policies, our_policies));
         }
     } else {
         let [limit, remaining, reset] = values;
@@ -70,22 +76,22 @@ fn reconcile_drafts(
         } else if theirs.has(COMBINED) {
             lines.push(COMBINED, format!("limit={limit}, remaining={remaining}, reset={reset}"));
         }
-        lines.push(POLICY, alike(our_policies, their_policies));
+        lines.push(POLICY, same_draft_policies(our_policies, their_policies));
     }
 }
 
 /// The limits and the policies of two sides.
-type Sides = [(Vec<(Item, Left)>, Vec<Item>); 2];
+type Sides = [(Vec<(Item, Allowance)>, Vec<Item>); 2];
 
 /// `RateLimit` and `RateLimit-Policy` with the members of both sides, the tightest first. Where
 /// both use one name, the limit with less left keeps it, together with its own policy.
 fn both_lists(sides: Sides) -> (Vec<u8>, Vec<u8>) {
     let mut all = Vec::new();
     for (limits, policies) in &sides {
-        for (limit, left) in limits {
+        for (limit, allowance) in limits {
             let policy = policies.iter().find(|policy| policy.bare_item == limit.bare_item);
-            let place = all.iter().position(|(_, other, _)| left.is_less_than(*other));
-            all.insert(place.unwrap_or(all.len()), (limit, *left, policy));
+            let place = all.iter().position(|(_, other, _)| allowance.is_tighter_than(*other));
+            all.insert(place.unwrap_or(all.len()), (limit, *allowance, policy));
         }
     }
     let first_named =
@@ -98,7 +104,7 @@ fn both_lists(sides: Sides) -> (Vec<u8>, Vec<u8>) {
 }
 
 /// The policies `first`, and then those of `more` that are in the same draft.
-fn alike(first: Vec<Item>, mut more: Vec<Item>) -> Vec<u8> {
+fn same_draft_policies(first: Vec<Item>, mut more: Vec<Item>) -> Vec<u8> {
     // A named policy would go with a member of `RateLimit` that the client does not get.
     more.retain(|policy| !structured::is_named(policy) && !first.iter().any(structured::is_named));
     structured::line(first.into_iter().chain(more))
@@ -106,7 +112,7 @@ fn alike(first: Vec<Item>, mut more: Vec<Item>) -> Vec<u8> {
 
 /// The upstream's limit in the three headers `names`, and their lines. Where several of its layers
 /// each added a set, it is the set with the least left.
-fn tightest_of_three(names: [&str; 3], theirs: &Headers) -> Option<(Left, Headers)> {
+fn tightest_triple(names: [&str; 3], theirs: &Headers) -> Option<(Allowance, Headers)> {
     let values = |name: &'_ str| -> Vec<&[u8]> {
         theirs.all(name).flat_map(|line| items(line, b',')).collect()
     };
@@ -121,7 +127,7 @@ fn tightest_of_three(names: [&str; 3], theirs: &Headers) -> Option<(Left, Header
         Some((name, value?))
     };
     let fields: Headers = names.into_iter().filter_map(field).collect();
-    Some((Left { remaining: least, reset: fields.get(names[2]).and_then(number) }, fields))
+    Some((Allowance { remaining: least, reset: fields.get(names[2]).and_then(number) }, fields))
 }
 
 fn number(text: &[u8]) -> Option<f64> {
@@ -158,11 +164,11 @@ fn merge_limits(ours: &[u8], theirs: &[u8]) -> Vec<u8> {
     if !our_limits.is_empty() && !their_limits.is_empty() {
         return both_lists([(our_limits, Vec::new()), (their_limits, Vec::new())]).0;
     }
-    let least = |limits: &[(Item, Left)], line| {
-        limits.first().map(|(_, left)| *left).or(structured::unnamed_limit(line))
+    let least = |limits: &[(Item, Allowance)], line| {
+        limits.first().map(|(_, allowance)| *allowance).or(structured::unnamed_limit(line))
     };
     match (least(&our_limits, ours), least(&their_limits, theirs)) {
-        (Some(own), Some(other)) if other.is_less_than(own) => theirs.to_vec(),
+        (Some(own), Some(other)) if other.is_tighter_than(own) => theirs.to_vec(),
         _ => ours.to_vec(),
     }
 }

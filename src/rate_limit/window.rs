@@ -1,4 +1,6 @@
 //! The sliding window: a log of when units were spent.
+//!
+//! The Lua in `store/redis` does the same sums, with the same two constants.
 
 use super::Budget;
 use crate::Millis;
@@ -33,6 +35,7 @@ impl Log {
         self.0.iter().map(|spent| spent.units).sum()
     }
 
+    /// Until enough units have left the window for the request to fit; zero if it does.
     pub fn wait(&self, budget: &Budget, now: Millis) -> Millis {
         let mut excess = (self.spent() + budget.cost).saturating_sub(budget.capacity);
         let mut wait = 0;
@@ -63,6 +66,7 @@ impl Log {
         }
     }
 
+    /// Takes the cost off the entry that holds the charge made at `charged`, if that is still here.
     pub fn refund(&mut self, budget: &Budget, charged: Millis) {
         let holder = self.0.iter_mut().find(|spent| spent.at >= charged);
         if let Some(spent) = holder.filter(|spent| slot(budget, spent.at) == slot(budget, charged))
@@ -72,6 +76,7 @@ impl Log {
         self.0.retain(|spent| spent.units > 0);
     }
 
+    /// Until the oldest entry leaves the window.
     pub fn next_free(&self, budget: &Budget, now: Millis) -> Millis {
         self.0.first().map_or(0, |first| first.at + budget.window - now)
     }
@@ -80,7 +85,8 @@ impl Log {
         self.0.last().map_or(0, |last| last.at + budget.window)
     }
 
-    /// Pairs of varints: the time since the entry before, and the units.
+    /// Part of the stored format in shared data. Each entry is two varints: the time since the entry
+    /// before it, and the units.
     pub fn encode(&self) -> Vec<u8> {
         let mut before = 0;
         let pairs = self
@@ -105,6 +111,7 @@ impl Log {
     }
 }
 
+/// Charges in one slot share an entry.
 fn slot(budget: &Budget, at: Millis) -> u64 {
     if budget.quota <= EXACT_UP_TO { at } else { at / (budget.window / SLOTS).max(1) }
 }

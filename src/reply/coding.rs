@@ -1,4 +1,4 @@
-//! Undoes the compression of a stored answer, for a retry that does not accept it.
+//! Undoes the compression of a stored response, for a retry that does not accept it.
 
 use std::io::Read;
 
@@ -13,15 +13,16 @@ pub enum Coding {
 }
 
 impl Coding {
-    /// The answer's coding, if the request cannot take it and the filter can undo it.
-    pub fn unwanted(answer: &Headers, request: &Headers) -> Option<Self> {
-        let mut codings = answer.all("content-encoding");
-        let coding = codings.next().filter(|_| codings.next().is_none()).and_then(Self::named)?;
+    /// The response's coding, if the request cannot take it and the filter can undo it.
+    pub fn unwanted(response: &Headers, request: &Headers) -> Option<Self> {
+        let mut codings = response.all("content-encoding");
+        let (Some(only), None) = (codings.next(), codings.next()) else { return None };
+        let coding = Self::named(only)?;
         let is_wanted = if request.has("accept-encoding") {
             coding.is_accepted(request)
         } else {
-            // The service would have sent this request the plain answer only if it negotiates.
-            !list(answer, "vary").any(|name| name.eq_ignore_ascii_case(b"accept-encoding"))
+            // The service would have sent this request the plain response only if it negotiates.
+            !list(response, "vary").any(|name| name.eq_ignore_ascii_case(b"accept-encoding"))
         };
         (!is_wanted).then_some(coding)
     }
@@ -41,14 +42,14 @@ impl Coding {
         offer.is_some_and(|(_, weight)| parse::<f32>(cut(weight, b'=').1) != Some(0.0))
     }
 
-    /// Stops one byte past `most`. `None` if the body is not what its header says.
-    pub fn decode(self, body: &[u8], most: u64) -> Option<Vec<u8>> {
+    /// Stops one byte past `max_bytes`. `None` if the body is not what its header says.
+    pub fn decode(self, body: &[u8], max_bytes: u64) -> Option<Vec<u8>> {
         let decoder: &mut dyn Read = match self {
             Self::Gzip => &mut MultiGzDecoder::new(body),
             Self::Deflate => &mut ZlibDecoder::new(body),
         };
         let mut plain = Vec::new();
-        decoder.take(most + 1).read_to_end(&mut plain).ok().map(|_| plain)
+        decoder.take(max_bytes + 1).read_to_end(&mut plain).ok().map(|_| plain)
     }
 }
 

@@ -9,7 +9,7 @@ pub struct Cors {
 }
 
 impl Cors {
-    /// Lets an allowed origin read the reply and every header of it. A stored answer's own CORS
+    /// Lets an allowed origin read the reply and every header of it. A stored response's own CORS
     /// headers were meant for the origin of the first request, so they go.
     pub fn apply(&self, request: &Headers, reply: &mut Headers) {
         let mut headers = reply.without(|name| name.starts_with(b"access-control-"));
@@ -24,8 +24,9 @@ impl Cors {
             let exposed = exposed.join(&b", "[..]);
             headers.push("access-control-allow-origin", origin);
             headers.push("access-control-expose-headers", exposed);
-            headers
-                .extend(self.credentials.then_some(("access-control-allow-credentials", "true")));
+            if self.credentials {
+                headers.push("access-control-allow-credentials", "true");
+            }
         }
         let varies = |line: &[u8]| {
             crate::headers::items(line, b',').any(|it| it.eq_ignore_ascii_case(b"origin"))

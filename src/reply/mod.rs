@@ -1,4 +1,4 @@
-//! The answers that the filter gives itself.
+//! The replies that the filter sends itself: refusals and replays.
 
 pub(crate) mod coding;
 mod cors;
@@ -6,8 +6,12 @@ mod problem;
 mod reason;
 
 pub use cors::Cors;
-pub use problem::{Errors, Problem, Wording};
+pub use problem::{ErrorOverride, Errors, Problem};
 pub use reason::Reason;
+
+// A released name.
+#[doc(hidden)]
+pub use ErrorOverride as Wording;
 
 use crate::headers::Headers;
 
@@ -26,7 +30,7 @@ impl Reply {
     /// This reply's own headers again, if Envoy has changed them in `seen`. It gives a local reply a
     /// default type, the route's added headers a second time, and `local_reply_config`'s changes.
     pub fn restore(&self, seen: &Headers) -> Option<Headers> {
-        let mut own = Headers::roomy();
+        let mut own = Headers::preallocated();
         own.push(":status", itoa::Buffer::new().format(self.status));
         own.extend(self.headers.iter());
         if !self.body.is_empty() {

@@ -8,6 +8,7 @@ use crate::headers::Headers;
 use crate::rate_limit::headers::seconds;
 use crate::request::Fault;
 
+/// A refusal, before a route's `errors` turns it into a [`Reply`].
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub reason: Reason,
@@ -16,19 +17,20 @@ pub struct Problem {
     pub retry_after: Option<Millis>,
     /// The names of the limits that refused.
     pub violated: Vec<String>,
-    /// The status and Location of an answer that cannot be replayed.
+    /// The status and Location of a response that cannot be replayed.
     pub original: Option<(u16, Option<Vec<u8>>)>,
 }
 
 /// A route's `errors`, in the order of [`Reason::ALL`].
 #[derive(Debug)]
-pub struct Errors(pub [Wording; Reason::ALL.len()]);
+pub struct Errors(pub [ErrorOverride; Reason::ALL.len()]);
 
 /// What a config replaces in one error.
 #[derive(Debug, Default)]
-pub struct Wording {
+pub struct ErrorOverride {
     pub status: Option<u16>,
     pub code: Option<String>,
+    /// The problem's `type`.
     pub kind: Option<String>,
     /// JSON, with placeholders in its strings.
     pub body: Option<String>,
@@ -54,10 +56,10 @@ impl Problem {
     }
 
     pub fn reply(&self, errors: &Errors, is_grpc: bool) -> Reply {
-        let (definition, wording) = (self.reason.definition(), &errors.0[self.reason as usize]);
-        let status = wording.status.unwrap_or(definition.status);
-        let code = wording.code.as_deref().unwrap_or(self.reason.code());
-        let (content_type, body) = match &wording.body {
+        let (definition, custom) = (self.reason.definition(), &errors.0[self.reason as usize]);
+        let status = custom.status.unwrap_or(definition.status);
+        let code = custom.code.as_deref().unwrap_or(self.reason.code());
+        let (content_type, body) = match &custom.body {
             _ if is_grpc => (None, [code, ": ", &self.detail].concat().into_bytes()),
             Some(template) => {
                 let values =
@@ -66,25 +68,31 @@ impl Problem {
             }
             None => (
                 Some("application/problem+json"),
-                self.document(wording, status, code, definition.title),
+                self.document(custom, status, code, definition.title),
             ),
         };
 
-        let mut headers = Headers::roomy();
-        let mut default = |name: &str, value: Option<&[u8]>| {
-            headers.extend(
-                value.filter(|_| !wording.headers.contains_key(name)).map(|value| (name, value)),
-            );
+        let mut headers = Headers::preallocated();
+        let mut push_default = |name: &str, value: &[u8]| {
+            if !custom.headers.contains_key(name) {
+                headers.push(name, value);
+            }
         };
-        let mut digits = itoa::Buffer::new();
-        let retry_after = self.retry_after.filter(|_| wording.retry_after != Some(false));
-        default("content-type", content_type.map(str::as_bytes));
-        default(
-            "retry-after",
-            retry_after.map(|wait| digits.format(seconds(wait).max(1)).as_bytes()),
-        );
-        default("location", self.original.as_ref().and_then(|(_, location)| location.as_deref()));
-        headers.extend(&wording.headers);
+        if let Some(content_type) = content_type {
+            push_default("content-type", content_type.as_bytes());
+        }
+        if let Some(wait) = self.retry_after
+            && custom.retry_after != Some(false)
+        {
+            push_default(
+                "retry-after",
+                itoa::Buffer::new().format(seconds(wait).max(1)).as_bytes(),
+            );
+        }
+        if let Some((_, Some(location))) = &self.original {
+            push_default("location", location);
+        }
+        headers.extend(&custom.headers);
         Reply {
             status,
             headers,
@@ -94,7 +102,7 @@ impl Problem {
         }
     }
 
-    fn document(&self, wording: &Wording, status: u16, code: &str, title: &str) -> Vec<u8> {
+    fn document(&self, custom: &ErrorOverride, status: u16, code: &str, title: &str) -> Vec<u8> {
         #[derive(serde::Serialize)]
         struct Document<'a> {
             r#type: &'a str,
@@ -109,7 +117,7 @@ impl Problem {
         }
         let urn = ["urn:onceward:problem:", self.reason.code()].concat();
         let document = Document {
-            r#type: wording.kind.as_deref().unwrap_or(&urn),
+            r#type: custom.kind.as_deref().unwrap_or(&urn),
             title,
             status,
             detail: &self.detail,

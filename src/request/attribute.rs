@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::body::Pointer;
 use super::property;
 
+/// A named value of a request, as `by`, `scope` and `when` refer to it.
 #[derive(Debug)]
 pub struct Attribute {
     pub name: String,
@@ -16,10 +17,14 @@ pub struct Attribute {
     tag: String,
 }
 
+/// Where an attribute's value comes from.
 #[derive(Debug)]
 pub enum Source {
+    /// The client's address.
     Ip,
+    /// The token in `Authorization: Bearer`.
     Bearer,
+    /// A header, by its lower-case name.
     Header(String),
     Query(String),
     Cookie(String),
@@ -31,10 +36,13 @@ pub enum Source {
         claim: String,
         property: String,
     },
+    /// An Envoy property, by its [path](super::property).
     Property(String),
+    /// The first of these attributes that has a value.
     FirstOf(Vec<Rc<Attribute>>),
 }
 
+/// Part of the stored format: identities hold the value after this step.
 #[derive(Clone, Copy, Debug)]
 pub enum Normalize {
     Email,
@@ -53,6 +61,7 @@ impl Attribute {
             Source::Body(pointer) => format!("body:{pointer}"),
             Source::Jwt { claim, .. } => format!("jwt:{claim}"),
             Source::Property(path) => format!("property:{path}"),
+            // This only sorts it within an identity. The choice that has a value supplies the tag.
             Source::FirstOf(choices) => {
                 choices.first().map(|first| first.tag.clone()).unwrap_or_default()
             }
@@ -158,11 +167,14 @@ pub enum Fault {
 }
 
 /// Several values as one byte string that no other values produce. Stores keep only its hash.
+///
+/// Part of the stored format: each attribute adds its tag and then its value, in the order that the
+/// config compiler sorts them. Each part follows its length, a little-endian `u32`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity(Vec<u8>);
 
 impl Identity {
-    pub(super) fn roomy() -> Self {
+    pub(super) fn preallocated() -> Self {
         Self(Vec::with_capacity(128))
     }
 

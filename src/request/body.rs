@@ -1,13 +1,14 @@
-//! Fields of JSON and form bodies.
+//! Search of JSON and form bodies.
 //!
 //! The filter cannot know how the application will parse a body. So it collects every value that a
-//! common parser might find. The caller refuses a request whose values differ, and charges rivals.
+//! common parser might find. The caller refuses a request whose own values differ, and charges
+//! the alternatives.
 
 use std::fmt;
 use std::str::FromStr;
 
 use super::charset::{BAD_TYPE, Charset};
-use super::found::Found;
+use super::field::Field;
 pub(crate) use super::json::scalar;
 use super::parameters::{Malformed, Parameterized};
 use super::{form, json, multipart, only};
@@ -26,6 +27,7 @@ impl FromStr for Pointer {
     }
 }
 
+/// Part of the stored format: a `body` attribute's tag contains this text.
 impl fmt::Display for Pointer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0
@@ -36,7 +38,7 @@ impl fmt::Display for Pointer {
 
 impl Pointer {
     /// The name of the form field: `/user/email` is `user[email]`.
-    pub(super) fn field(&self) -> String {
+    pub(super) fn form_name(&self) -> String {
         let nested = |(depth, token): (usize, &String)| {
             if depth == 0 { token.clone() } else { format!("[{token}]") }
         };
@@ -68,24 +70,26 @@ pub fn values(
 }
 
 /// What the body has at each of `pointers`, from one pass over it.
-pub(super) fn search(headers: &Headers, body: &[u8], pointers: &[&Pointer]) -> Vec<Found> {
-    let mut fields = Fields {
-        names: pointers.iter().map(|pointer| pointer.field()).collect(),
-        found: pointers.iter().map(|_| Found::default()).collect(),
+pub(super) fn search(headers: &Headers, body: &[u8], pointers: &[&Pointer]) -> Vec<Field> {
+    let mut search = Search {
+        names: pointers.iter().map(|pointer| pointer.form_name()).collect(),
+        found: pointers.iter().map(|_| Field::default()).collect(),
     };
-    if let Err(why) = fields.read(headers, body, pointers) {
-        fields.found.iter_mut().for_each(|found| found.fault = Some(why));
+    if let Err(why) = search.read(headers, body, pointers) {
+        for field in &mut search.found {
+            field.fault = Some(why);
+        }
     }
-    fields.found
+    search.found
 }
 
 /// The form name of each pointer, and what was found for it.
-struct Fields {
+struct Search {
     names: Vec<String>,
-    found: Vec<Found>,
+    found: Vec<Field>,
 }
 
-impl Fields {
+impl Search {
     fn read(
         &mut self,
         headers: &Headers,
@@ -111,13 +115,15 @@ impl Fields {
         // `curl -d` labels JSON as a form, and many applications parse it as JSON all the same.
         let is_json = matches!(text, [b'{' | b'[', ..]);
         if is_json {
-            let text = str::from_utf8(text).map_err(|_| charset.complaint())?;
+            let text = str::from_utf8(text).map_err(|_| charset.invalid_json_message())?;
             json::search(text, pointers.iter().map(|it| &it.0[..]), &mut self.found)?;
         }
         let parsed = Parameterized::parse(content_type).map_err(|Malformed| BAD_TYPE)?;
         let is = |kind| strip_prefix_ignore_case(parsed.kind, kind).is_some();
         if is_json && !is("application/json") && !parsed.kind.ends_with(b"+json") {
-            self.found.iter_mut().for_each(|found| found.is_mislabelled = true);
+            for field in &mut self.found {
+                field.is_mislabelled = true;
+            }
         }
         if is("application/x-www-form-urlencoded") {
             self.read_form(body, charset);
@@ -142,12 +148,13 @@ impl Fields {
         form::hidden_fields(body, |sent, value| {
             for (name, found) in self.names.iter().zip(&mut self.found) {
                 if form::resembles(sent, name) {
-                    found.rivals.add(value);
+                    found.alternatives.add(value);
                 }
             }
         });
     }
 
+    /// Offers a form field that was sent under the name `sent` to each pointer.
     fn add(
         &mut self,
         sent: &[u8],
@@ -159,14 +166,14 @@ impl Fields {
                 found.has_exact_name = true;
                 found.add(value());
             } else if form::resembles(sent, name) {
-                found.rivals.add(&value());
+                found.alternatives.add(&value());
             } else {
                 continue;
             }
             match charset.map(|charset| charset.decode(&value())) {
-                Ok(Some(decoded)) => found.rivals.add(&decoded),
+                Ok(Some(decoded)) => found.alternatives.add(&decoded),
                 Ok(None) => {}
-                Err(why) => found.rivals.fault = Some(why),
+                Err(why) => found.alternatives.fault = Some(why),
             }
         }
     }

@@ -38,7 +38,7 @@ impl Charset {
     }
 
     /// Why JSON that is not UTF-8 cannot be read.
-    pub fn complaint(self) -> &'static str {
+    pub fn invalid_json_message(self) -> &'static str {
         match self {
             Self::Utf8 => "the body is not valid JSON in the UTF-8 charset",
             Self::Latin1 => "the body's charset is ISO-8859-1 (Latin-1), but JSON must be UTF-8",

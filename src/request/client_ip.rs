@@ -7,6 +7,7 @@ use ipnet::Ipv6Net;
 use super::Properties;
 use crate::headers::{Headers, cut, items, parse};
 
+/// How the `ip` attribute is read: a config's `client_ip`.
 #[derive(Clone, Copy, Debug)]
 pub struct ClientIp {
     /// One IPv6 client owns a whole prefix, so the prefix is its identity.
@@ -16,6 +17,7 @@ pub struct ClientIp {
 }
 
 impl ClientIp {
+    /// The trusted X-Forwarded-For entry, or else the connection's peer.
     pub(super) fn address(&self, headers: &Headers, properties: &dyn Properties) -> Option<IpAddr> {
         let forwarded = self.trusted_hops.and_then(|hops| {
             let entries: Vec<_> =
@@ -25,6 +27,7 @@ impl ClientIp {
         forwarded.or_else(|| address(&properties.peer_address()?))
     }
 
+    /// The address as `ip` gives it. Part of the stored format: identities hold this text.
     pub(super) fn identity(&self, address: IpAddr) -> Vec<u8> {
         let IpAddr::V6(v6) = address else { return address.to_string().into_bytes() };
         let client: IpAddr = match (v6.segments(), v6.to_bits() as u32) {

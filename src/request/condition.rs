@@ -11,6 +11,7 @@ use super::{Attribute, Fault, Reading, Request};
 #[derive(Debug)]
 pub struct Condition(pub Vec<(Rc<Attribute>, Accepted)>);
 
+/// What one attribute must be: one of some values or, for `ip`, in one of some networks.
 #[derive(Debug)]
 pub enum Accepted {
     Values(BTreeSet<Vec<u8>>),
@@ -22,7 +23,8 @@ impl Condition {
         self.holds_in(&Reading::literal(request))
     }
 
-    pub(crate) fn names(&self, value: &[u8]) -> bool {
+    /// Whether this very value is among the accepted ones.
+    pub(crate) fn mentions(&self, value: &[u8]) -> bool {
         self.0
             .iter()
             .any(|(_, it)| matches!(it, Accepted::Values(values) if values.contains(value)))

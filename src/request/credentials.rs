@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
 
-use super::found::Rivals;
+use super::field::Alternatives;
 use super::id;
 use crate::headers::{Headers, cut, items, strip_prefix_ignore_case, unquote};
 
@@ -19,10 +19,11 @@ pub(super) fn bearer_tokens(headers: &Headers) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Many applications take the header's second word, whatever follows it.
-pub(super) fn add_rival_token(token: &[u8], rivals: &mut Rivals) {
+pub(super) fn add_alternative_tokens(token: &[u8], alternatives: &mut Alternatives) {
     if token.iter().any(id::is_space) {
-        rivals.add(id::unpadded(token));
-        rivals.add(token.split(id::is_space).find(|word| !word.is_empty()).unwrap_or_default());
+        alternatives.add(id::unpadded(token));
+        alternatives
+            .add(token.split(id::is_space).find(|word| !word.is_empty()).unwrap_or_default());
     }
 }
 
@@ -37,16 +38,20 @@ pub(super) fn cookie_values<'a>(
 
 /// ASP.NET ignores the case of a name and PHP decodes it. Python's parsers undo backslash escapes,
 /// and one of them ends a cookie at a space.
-pub(super) fn add_rival_cookies(headers: &Headers, name: &str, rivals: &mut Rivals) {
+pub(super) fn add_alternative_cookies(
+    headers: &Headers,
+    name: &str,
+    alternatives: &mut Alternatives,
+) {
     let mut consider = |cookie: &[u8]| {
         let (key, value) = cut(cookie, b'=');
         let key = percent_decode(id::unpadded(key)).map(|byte| byte.to_ascii_lowercase());
         if key.eq(name.bytes().map(|byte| byte.to_ascii_lowercase())) {
-            rivals.add(&cookie_value(value));
+            alternatives.add(&cookie_value(value));
             let value = id::unpadded(value);
-            rivals.add(&cookie_value(value));
+            alternatives.add(&cookie_value(value));
             if let [b'"', escaped @ .., b'"'] = value {
-                rivals.add(&cookie_value(&unescape(escaped)));
+                alternatives.add(&cookie_value(&unescape(escaped)));
             }
         }
     };

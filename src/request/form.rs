@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use memchr::memmem;
 use percent_encoding::percent_decode;
 
-use super::found::Rivals;
+use super::field::Alternatives;
 use crate::headers::cut;
 
 /// Each field's decoded name, and its value as sent.
@@ -39,13 +39,13 @@ pub(super) fn values<'a>(form: &'a [u8], name: &str) -> impl Iterator<Item = Cow
 }
 
 /// Adds the value of every field that some framework takes for `name`.
-pub(super) fn add_rivals(form: &[u8], name: &str, rivals: &mut Rivals) {
+pub(super) fn add_alternatives(form: &[u8], name: &str, alternatives: &mut Alternatives) {
     for (_, value) in fields(form).filter(|(sent, _)| resembles(sent, name)) {
-        rivals.add(&decode(value));
+        alternatives.add(&decode(value));
     }
     hidden_fields(form, |sent, value| {
         if resembles(sent, name) {
-            rivals.add(value);
+            alternatives.add(value);
         }
     });
 }

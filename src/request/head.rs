@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::path;
 use crate::headers::{Headers, cut};
 
+/// All of a request that comes before its body.
 pub struct Head {
     pub headers: Headers,
     /// Set only where the path as sent is not already in normal form.
@@ -41,13 +42,14 @@ impl Head {
         target(&self.headers).1
     }
 
+    /// Whether this is a CORS preflight.
     pub fn is_preflight(&self) -> bool {
         self.method() == b"OPTIONS"
             && self.headers.has("origin")
             && self.headers.has("access-control-request-method")
     }
 
-    /// Whether the client may wait for an answer before it ends its side of the stream.
+    /// Whether the client may wait for a response before it ends its side of the stream.
     pub fn is_duplex(&self) -> bool {
         self.headers.is_grpc() || self.headers.has("upgrade") || self.method() == b"CONNECT"
     }

@@ -5,22 +5,24 @@ use std::fmt;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::found::Found;
+use super::field::Field;
 
 pub(super) const BROKEN: &str = "the body is not valid JSON";
-/// How many arrays and strings a pointer is followed into, where it expects an object.
+/// A detour is a step that only a lenient application takes, such as into an array or a string
+/// where the pointer expects an object.
 const MAX_DETOURS: u8 = 4;
 
 /// A pointer, part of the way down.
 #[derive(Clone, Copy)]
 struct Cursor<'a> {
-    /// Its place among the pointers.
-    slot: usize,
+    pointer_index: usize,
+    /// The tokens that are still to follow.
     tokens: &'a [String],
-    /// After a detour, what it finds is a rival.
+    /// After a detour, what it finds is an alternative.
     detours: u8,
     /// The element of a batch that it has entered.
     element: Option<usize>,
+    /// Whether every name so far was in the very case that the pointer has.
     is_exact: bool,
 }
 
@@ -28,20 +30,26 @@ struct Cursor<'a> {
 pub(super) fn search<'a>(
     text: &str,
     pointers: impl Iterator<Item = &'a [String]>,
-    found: &mut [Found],
+    found: &mut [Field],
 ) -> Result<(), &'static str> {
-    let start = |(slot, tokens)| Cursor { slot, tokens, detours: 0, element: None, is_exact: true };
+    let start = |(pointer_index, tokens)| Cursor {
+        pointer_index,
+        tokens,
+        detours: 0,
+        element: None,
+        is_exact: true,
+    };
     descend(text, &pointers.enumerate().map(start).collect::<Vec<_>>(), found)
 }
 
 /// Recurses only as deep as the pointers. Skipping a raw value takes no stack, however it nests.
-fn descend(text: &str, cursors: &[Cursor], found: &mut [Found]) -> Result<(), &'static str> {
+fn descend(text: &str, cursors: &[Cursor], found: &mut [Field]) -> Result<(), &'static str> {
     let mut parser = serde_json::Deserializer::from_str(text);
     let walked = parser.deserialize_any(Children { cursors, found });
     walked.and_then(|()| parser.end()).map_err(|_| BROKEN)
 }
 
-fn visit<'a>(value: &str, cursors: impl Iterator<Item = Cursor<'a>>, found: &mut [Found]) {
+fn visit<'a>(value: &str, cursors: impl Iterator<Item = Cursor<'a>>, found: &mut [Field]) {
     let (arrived, onward): (Vec<_>, Vec<_>) = cursors.partition(|it| it.tokens.is_empty());
     for cursor in arrived {
         cursor.report(scalar(value), found);
@@ -51,7 +59,9 @@ fn visit<'a>(value: &str, cursors: impl Iterator<Item = Cursor<'a>>, found: &mut
     }
     if value.starts_with(['{', '[']) {
         if let Err(why) = descend(value, &onward, found) {
-            onward.iter().for_each(|cursor| cursor.report(Err(why), found));
+            for cursor in &onward {
+                cursor.report(Err(why), found);
+            }
         }
     } else if value.starts_with('"')
         && value.contains('{')
@@ -67,8 +77,8 @@ impl Cursor<'_> {
         (self.detours < MAX_DETOURS).then(|| Self { detours: self.detours + 1, ..*self })
     }
 
-    fn report(&self, value: Result<Vec<u8>, &'static str>, found: &mut [Found]) {
-        let whole = &mut found[self.slot];
+    fn report(&self, value: Result<Vec<u8>, &'static str>, found: &mut [Field]) {
+        let whole = &mut found[self.pointer_index];
         let found = match self.element {
             Some(index) => whole.element(index),
             None => Some(whole),
@@ -80,8 +90,8 @@ impl Cursor<'_> {
                 found.add(value);
             }
             (0, Err(why)) => found.fault = Some(why),
-            (_, Ok(value)) => found.rivals.add(&value),
-            (_, Err(why)) => found.rivals.fault = Some(why),
+            (_, Ok(value)) => found.alternatives.add(&value),
+            (_, Err(why)) => found.alternatives.fault = Some(why),
         }
     }
 
@@ -99,13 +109,13 @@ impl Cursor<'_> {
         None
     }
 
-    fn enter_element(&self, index: usize, value: &str, found: &mut [Found]) -> Option<Self> {
+    fn enter_element(&self, index: usize, value: &str, found: &mut [Field]) -> Option<Self> {
         let (token, tokens) = self.tokens.split_first()?;
         match token.parse::<usize>() {
             Ok(wanted) => (wanted == index).then_some(Self { tokens, ..*self }),
             // An array where an object belongs may be a batch of them.
             Err(_) if self.element.is_none() && value.starts_with(['{', '[']) => {
-                found[self.slot].batch += 1;
+                found[self.pointer_index].batch_len += 1;
                 Some(Self { element: Some(index), ..*self })
             }
             Err(_) => self.detour(),
@@ -113,9 +123,10 @@ impl Cursor<'_> {
     }
 }
 
+/// Moves the cursors into each member of an object, or each element of an array.
 struct Children<'a> {
     cursors: &'a [Cursor<'a>],
-    found: &'a mut [Found],
+    found: &'a mut [Field],
 }
 
 impl<'de, 'a> Visitor<'de> for Children<'a> {
@@ -146,7 +157,8 @@ impl<'de, 'a> Visitor<'de> for Children<'a> {
     }
 }
 
-/// A JSON scalar as text, so that `7`, `7.0` and `"7"` are one identity.
+/// A JSON scalar as text, so that `7`, `7.0` and `"7"` are one identity. Part of the stored
+/// format: identities hold this text.
 pub(crate) fn scalar(json: &str) -> Result<Vec<u8>, &'static str> {
     let text = match json.as_bytes() {
         [b'{' | b'[', ..] => return Err("it must be a string, a number or a boolean"),

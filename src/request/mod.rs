@@ -1,4 +1,14 @@
 //! What a request is: its normalised path, the route it matches and its named values.
+//!
+//! Applications disagree on how to read a request, and the filter cannot know which one it protects.
+//! Three words describe that:
+//!
+//! - A *respelling* is another route that the path or method may reach: `/Login` for `/login`.
+//! - An *alternative* is another value that an attribute may have: that of `Email=` for `email=`.
+//!   The value under the very name in the config is the attribute's *own* value.
+//! - A *reading* picks one value for each attribute. A limit is charged for every reading.
+//!
+//! Idempotency keys and business ids use only the route as written and the own values.
 
 mod attribute;
 pub mod body;
@@ -6,8 +16,8 @@ mod charset;
 mod client_ip;
 mod condition;
 mod credentials;
+mod field;
 mod form;
-mod found;
 mod head;
 mod id;
 mod json;
@@ -28,7 +38,7 @@ pub use condition::{Accepted, Condition};
 pub use head::Head;
 pub use pattern::{Pattern, Segment};
 pub use property::Properties;
-pub(crate) use reading::{Reading, Subject};
+pub(crate) use reading::{LimitAttributes, Reading};
 pub use respelling::Respelling;
 pub use router::Router;
 pub use values::Request;

@@ -9,8 +9,10 @@ use crate::headers::{Headers, cut, items, unquote};
 /// The boundary that a fingerprint leaves out. Stored fingerprints depend on this lenient reading,
 /// so it is no guide to a body's fields. RFC 2046 allows 70 bytes; some clients send more.
 pub fn boundary(headers: &Headers) -> Option<&[u8]> {
-    let content_type =
-        headers.get("content-type").filter(|_| headers.content_type_is("multipart/"))?;
+    if !headers.content_type_is("multipart/") {
+        return None;
+    }
+    let content_type = headers.get("content-type")?;
     let mut pairs = items(content_type, b';').map(|item| cut(item, b'='));
     let (_, value) = pairs.find(|(name, _)| name.trim_ascii().eq_ignore_ascii_case(b"boundary"))?;
     Some(unquote(value.trim_ascii())).filter(|boundary| (1..=256).contains(&boundary.len()))
@@ -52,12 +54,12 @@ pub(super) fn for_each_part<'a>(
     let delimiter = delimiter(boundary);
     let finder = memmem::Finder::new(&delimiter);
     let dashed = [b"--", shortest].concat();
-    let strays = memmem::Finder::new(&dashed);
+    let dashed_boundary = memmem::Finder::new(&dashed);
     let start = if body.starts_with(&delimiter[2..]) {
         delimiter.len() - 2
     } else {
         let preamble = finder.find(body).ok_or(BROKEN)?;
-        if strays.find(&body[..preamble]).is_some() {
+        if dashed_boundary.find(&body[..preamble]).is_some() {
             return Err(BROKEN);
         }
         preamble + delimiter.len()
@@ -66,21 +68,23 @@ pub(super) fn for_each_part<'a>(
     while !rest.starts_with(b"--") {
         let end = finder.find(rest).ok_or(BROKEN)?;
         let part = rest[..end].strip_prefix(b"\r\n").ok_or(BROKEN)?;
-        if has_loose_delimiter(part, &strays) {
+        if has_loose_delimiter(part, &dashed_boundary) {
             return Err(BROKEN);
         }
-        parse_part(part)?.into_iter().for_each(&mut visit);
+        if let Some(named) = parse_part(part)? {
+            visit(named);
+        }
         rest = &rest[end + delimiter.len()..];
     }
     // Some parsers read on after the end.
-    if strays.find(rest).is_some() { Err(BROKEN) } else { Ok(()) }
+    if dashed_boundary.find(rest).is_some() { Err(BROKEN) } else { Ok(()) }
 }
 
 /// Whether a parser that takes a bare CR or LF for a line break finds another part in this one.
-fn has_loose_delimiter(part: &[u8], strays: &memmem::Finder) -> bool {
-    strays.find_iter(part).any(|at| {
+fn has_loose_delimiter(part: &[u8], dashed_boundary: &memmem::Finder) -> bool {
+    dashed_boundary.find_iter(part).any(|at| {
         matches!(part[..at], [.., b'\r' | b'\n'])
-            && part.get(at + strays.needle().len()).is_some_and(u8::is_ascii_whitespace)
+            && part.get(at + dashed_boundary.needle().len()).is_some_and(u8::is_ascii_whitespace)
     })
 }
 

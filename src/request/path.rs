@@ -1,4 +1,6 @@
-//! One spelling for each path. Stored keys depend on it; looser readings are in `respelling`.
+//! One spelling for each path. Looser readings are in `respelling`.
+//!
+//! Part of the stored format: records and identities hold hashes of the normalised path.
 
 use std::borrow::Cow;
 
@@ -36,6 +38,7 @@ fn is_plain(path: &[u8]) -> bool {
         || (path.starts_with(b"/") && !path.ends_with(b"/") && !path.windows(2).any(suspect))
 }
 
+/// Appends `segment` to `out`, with unreserved bytes decoded and other escapes in upper case.
 pub(super) fn decode(mut segment: &[u8], out: &mut Vec<u8>) {
     let digit = |byte: &u8| char::from(*byte).to_digit(16);
     while let [first, rest @ ..] = segment {

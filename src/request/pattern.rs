@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use super::{Head, path};
 
+pub(super) const MAX_SEGMENTS: usize = 64;
+
 #[derive(Debug)]
 pub struct Pattern {
     /// As written in the config.
@@ -50,15 +52,15 @@ impl Pattern {
     }
 
     /// Of two patterns that one path matches in some case: whether they differ in spelling alone.
-    pub(super) fn is_twin_of(&self, other: &Self) -> bool {
+    pub(super) fn differs_only_in_spelling(&self, other: &Self) -> bool {
         let pairs = || self.segments.iter().zip(&other.segments);
         self.segments.len() == other.segments.len()
             && pairs().all(|(a, b)| discriminant(a) == discriminant(b))
             && pairs().any(|(a, b)| matches!(a, Segment::Literal(_)) && a != b)
     }
 
-    /// Whether the method and port fit. The router compares the host's name and the path.
-    pub(super) fn admits(&self, head: &Head, method: &[u8]) -> bool {
+    /// The router has already compared the host's name and the path.
+    pub(super) fn matches_method_and_port(&self, head: &Head, method: &[u8]) -> bool {
         let method = match self.method.as_deref().map(str::as_bytes) {
             // Most frameworks run the GET handler for a HEAD.
             Some(own) => own.eq_ignore_ascii_case(method) || (own == b"GET" && method == b"HEAD"),
@@ -74,7 +76,8 @@ fn same_port(pattern: &[u8], sent: &[u8]) -> bool {
 }
 
 pub(super) fn name_and_port(authority: &[u8]) -> (&[u8], &[u8]) {
-    let colon = memchr::memrchr(b':', authority).filter(|_| !authority.ends_with(b"]"));
+    // The colons of an IPv6 address such as `[::1]` start no port.
+    let colon = if authority.ends_with(b"]") { None } else { memchr::memrchr(b':', authority) };
     let (name, port) = authority.split_at(colon.unwrap_or(authority.len()));
     (name.strip_suffix(b".").unwrap_or(name), port)
 }
@@ -109,7 +112,7 @@ impl FromStr for Pattern {
                 .map(segment)
                 .collect::<Result<_, _>>()?,
         };
-        if pattern.segments.len() > 64 {
+        if pattern.segments.len() > MAX_SEGMENTS {
             return Err("a pattern has at most 64 segments");
         }
         if pattern.segments.iter().rev().skip(1).any(|segment| matches!(segment, Segment::Rest(_)))

@@ -9,17 +9,19 @@ use std::rc::Rc;
 use super::values::Value;
 use super::{Attribute, Fault, Identity, Pattern, Request, Source, id};
 
-/// For one element of a batch, or for a request that is none.
+/// The most readings of a request, or of one element of a batch.
 const MAX_READINGS: usize = 64;
 /// Roughly the bytes that all readings of a batch may go through.
 const MAX_WORK: usize = 16 << 20;
 
 /// What a reading needs to know of the limit that it is for.
-pub(crate) trait Subject {
+pub(crate) trait LimitAttributes {
+    /// The attributes that pick the counter.
     fn by(&self) -> &[Rc<Attribute>];
+    /// The attributes that may be in the body.
     fn body_attributes(&self) -> &[Rc<Attribute>];
     /// Whether one of its conditions has this very value.
-    fn names(&self, value: &[u8]) -> bool;
+    fn mentions(&self, value: &[u8]) -> bool;
 }
 
 /// One value for each attribute of a request.
@@ -28,35 +30,40 @@ pub(crate) struct Reading<'r, 'a> {
     pattern: Option<&'a Pattern>,
     /// Where the pattern's parameters are taken from.
     path: &'a [u8],
-    /// `None` ignores rivals.
-    subject: Option<&'r dyn Subject>,
-    /// One for each attribute with rivals that was asked for.
+    /// The limit that this reading is for. Without one, alternatives are ignored.
+    limit: Option<&'r dyn LimitAttributes>,
+    /// One for each attribute with alternatives that was asked for.
     choices: RefCell<Vec<Choice>>,
     /// The element of a batch that is read, and how many it stands for.
     element: Option<(usize, u64)>,
+    /// Whether the present visit has asked for a value of that element.
     has_read_element: Cell<bool>,
-    sight: Sight,
-    /// The next sight that would hide a value which a condition has asked for.
-    next_sight: Cell<Option<Sight>>,
+    visibility: Visibility,
+    /// The next visibility that would hide a value which a condition has asked for.
+    next_visibility: Cell<Option<Visibility>>,
+    /// The work so far, against [`MAX_WORK`].
     work: Cell<usize>,
 }
 
-/// How much of a body conditions see. A value that the handler may miss must earn no exemption.
+/// How much of a body conditions see. A value that the handler may miss must earn no exemption, so
+/// conditions are evaluated again without it. Each variant hides more than the one before it.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
-enum Sight {
+enum Visibility {
     All,
-    /// Not `OP` for `op`.
+    /// Hides a field in another case, such as `OP` for `op`.
     ExactNames,
-    /// Nor a batch, nor JSON under another Content-Type.
+    /// Also hides a batch, and JSON under another Content-Type.
     PlainBodies,
 }
 
+/// Which of an attribute's values the present reading takes.
 struct Choice {
     attribute: String,
-    /// 0 is the attribute's own value, and the rivals follow.
-    taken: usize,
+    /// 0 is the attribute's own value, and the alternatives follow.
+    selected: usize,
+    /// The highest that `selected` can be.
     last: usize,
-    /// Whether some rival is more than the plain form of the own value.
+    /// Whether some alternative is more than the plain form of the own value.
     is_contested: bool,
 }
 
@@ -67,12 +74,12 @@ impl<'r, 'a> Reading<'r, 'a> {
             request,
             pattern: request.pattern,
             path: request.head.path(),
-            subject: None,
+            limit: None,
             choices: RefCell::default(),
             element: None,
             has_read_element: Cell::new(false),
-            sight: Sight::All,
-            next_sight: Cell::new(None),
+            visibility: Visibility::All,
+            next_visibility: Cell::new(None),
             work: Cell::new(0),
         }
     }
@@ -82,9 +89,9 @@ impl<'r, 'a> Reading<'r, 'a> {
         request: &'r Request<'a>,
         pattern: Option<&'a Pattern>,
         path: &'a [u8],
-        subject: &'r dyn Subject,
+        limit: &'r dyn LimitAttributes,
     ) -> Self {
-        Self { pattern, path, subject: Some(subject), ..Self::literal(request) }
+        Self { pattern, path, limit: Some(limit), ..Self::literal(request) }
     }
 
     /// Calls `visit` for this reading, and then for each other that might change what it found.
@@ -93,26 +100,27 @@ impl<'r, 'a> Reading<'r, 'a> {
         mut self,
         mut visit: impl FnMut(&Self) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let elements = self.request.elements(self.subject.map_or(&[], Subject::body_attributes));
+        let elements =
+            self.request.elements(self.limit.map_or(&[], LimitAttributes::body_attributes));
         if elements.is_empty() {
-            return self.for_each_sight(&mut visit);
+            return self.for_each_visibility(&mut visit);
         }
         for element in elements {
             self.element = Some(element);
-            self.for_each_sight(&mut visit)?;
+            self.for_each_visibility(&mut visit)?;
         }
         Ok(())
     }
 
-    fn for_each_sight(
+    fn for_each_visibility(
         &mut self,
         visit: &mut impl FnMut(&Self) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let mut next = Some(Sight::All);
-        while let Some(sight) = next {
-            self.sight = sight;
+        let mut next = Some(Visibility::All);
+        while let Some(visibility) = next {
+            self.visibility = visibility;
             self.for_each_choice(visit)?;
-            next = self.next_sight.take();
+            next = self.next_visibility.take();
         }
         Ok(())
     }
@@ -141,15 +149,20 @@ impl<'r, 'a> Reading<'r, 'a> {
 
     /// The element of a batch that this reading depends on, and how many it stands for.
     pub fn element(&self) -> Option<(usize, u64)> {
-        self.element.filter(|_| self.has_read_element.get() && self.sight != Sight::PlainBodies)
+        let depends_on_it =
+            self.has_read_element.get() && self.visibility != Visibility::PlainBodies;
+        if depends_on_it { self.element } else { None }
     }
 
+    /// An attribute's value as a condition sees it.
     pub fn value(&self, attribute: &Attribute) -> Result<Option<Value<'a>>, Fault> {
         Ok(self.find(attribute, true)?.map(|(_, value)| value))
     }
 
+    /// The identity made of all of `attributes`. A value that cannot be read is reported before one
+    /// that is missing, which `on_missing` might excuse.
     pub fn identity(&self, attributes: &[Rc<Attribute>]) -> Result<Identity, Fault> {
-        let mut identity = Identity::roomy();
+        let mut identity = Identity::preallocated();
         let mut missing = None;
         for attribute in attributes {
             match self.find(attribute, false)? {
@@ -178,86 +191,90 @@ impl<'r, 'a> Reading<'r, 'a> {
         }
         let element = self.element.map(|(index, _)| index);
         let mut own = self.request.own_value(attribute, self.pattern, self.path, element)?;
-        let Some(subject) = self.subject else { return Ok(own.map(|own| (attribute, own))) };
-        let mut rivals = self.request.rivals(attribute, own.as_deref(), element)?;
-        let is_contested = !rivals.is_empty();
-        add_plain_ids(attribute, subject, own.as_deref(), &mut rivals);
+        let Some(limit) = self.limit else { return Ok(own.map(|own| (attribute, own))) };
+        let mut alternatives = self.request.alternatives(attribute, own.as_deref(), element)?;
+        // Before plain ids are added: `7` for `007` is the same id, and contests nothing.
+        let is_contested = !alternatives.is_empty();
+        add_plain_ids(attribute, limit, own.as_deref(), &mut alternatives);
         if element.is_some() {
-            self.note_work(attribute, own.as_deref(), &rivals);
+            self.add_work(attribute, own.as_deref(), &alternatives);
         }
-        if is_for_condition && own.is_some() && self.overlooks(attribute, subject) {
+        if is_for_condition && own.is_some() && self.hides(attribute, limit) {
             own = None;
         }
-        let value = self.choose(attribute, own, rivals, is_contested);
+        let value = self.choose(attribute, own, alternatives, is_contested);
         Ok(value.map(|value| (attribute, value)))
     }
 
-    fn note_work(&self, attribute: &Attribute, own: Option<&[u8]>, rivals: &[Vec<u8>]) {
-        if self.request.found(attribute).is_some_and(|found| found.batch > 0) {
+    /// Counts one look-up in a batch against [`MAX_WORK`], and notes if it read the element.
+    fn add_work(&self, attribute: &Attribute, own: Option<&[u8]>, alternatives: &[Vec<u8>]) {
+        if self.request.body_field(attribute).is_some_and(|found| found.batch_len > 0) {
             self.has_read_element.set(true);
         }
         let searched = self.request.search_cost(&attribute.source);
-        let copied = own.map_or(0, <[u8]>::len) + rivals.iter().map(Vec::len).sum::<usize>();
+        let copied = own.map_or(0, <[u8]>::len) + alternatives.iter().map(Vec::len).sum::<usize>();
         self.work.set(self.work.get().saturating_add(128 + searched + copied));
     }
 
-    /// Whether the present sight hides the attribute's own value. Notes a later one that would.
-    fn overlooks(&self, attribute: &Attribute, subject: &dyn Subject) -> bool {
-        let Some(found) = self.request.found(attribute) else { return false };
-        let part = found.part(self.element.map(|(index, _)| index));
+    /// Whether the present visibility hides the attribute's own value. Notes a later one that would.
+    fn hides(&self, attribute: &Attribute, limit: &dyn LimitAttributes) -> bool {
+        let Some(found) = self.request.body_field(attribute) else { return false };
+        let part = found.seen_by(self.element.map(|(index, _)| index));
         // A budget keeps the quota of the value that it belongs to.
         let picks_budget =
-            || subject.by().iter().flat_map(|it| it.leaves()).any(|it| it.name == attribute.name);
-        let hiding = if part.is_some_and(|part| !part.has_exact_name) {
-            Sight::ExactNames
-        } else if (found.is_mislabelled || found.batch > 0) && !picks_budget() {
-            Sight::PlainBodies
+            || limit.by().iter().flat_map(|it| it.leaves()).any(|it| it.name == attribute.name);
+        let hidden_at = if part.is_some_and(|part| !part.has_exact_name) {
+            Visibility::ExactNames
+        } else if (found.is_mislabelled || found.batch_len > 0) && !picks_budget() {
+            Visibility::PlainBodies
         } else {
             return false;
         };
-        if hiding > self.sight {
-            self.next_sight.set(Some(self.next_sight.get().map_or(hiding, |it| it.min(hiding))));
+        if hidden_at > self.visibility {
+            self.next_visibility
+                .set(Some(self.next_visibility.get().map_or(hidden_at, |it| it.min(hidden_at))));
         }
-        hiding <= self.sight
+        hidden_at <= self.visibility
     }
 
+    /// The value that this reading takes. The first call for an attribute adds its [`Choice`].
     fn choose(
         &self,
         attribute: &Attribute,
         own: Option<Value<'a>>,
-        rivals: Vec<Vec<u8>>,
+        alternatives: Vec<Vec<u8>>,
         is_contested: bool,
     ) -> Option<Value<'a>> {
-        if rivals.is_empty() {
+        if alternatives.is_empty() {
             return own;
         }
         let mut choices = self.choices.borrow_mut();
-        let taken = match choices.iter().find(|choice| choice.attribute == attribute.name) {
-            Some(choice) => choice.taken,
+        let selected = match choices.iter().find(|choice| choice.attribute == attribute.name) {
+            Some(choice) => choice.selected,
             None => {
-                // An application that took one rival does not overlook the next for a missing value.
+                // An application that took one alternative does not overlook the next for a missing value.
                 let skips_own =
-                    own.is_none() && choices.iter().any(|it| it.is_contested && it.taken > 0);
-                let (taken, last) = (usize::from(skips_own), rivals.len());
+                    own.is_none() && choices.iter().any(|it| it.is_contested && it.selected > 0);
+                let selected = if skips_own { 1 } else { 0 };
                 choices.push(Choice {
                     attribute: attribute.name.clone(),
-                    taken,
-                    last,
+                    selected,
+                    last: alternatives.len(),
                     is_contested,
                 });
-                taken
+                selected
             }
         };
-        let Some(index) = taken.checked_sub(1) else { return own };
-        rivals.into_iter().nth(index).map(Value::from)
+        let Some(index) = selected.checked_sub(1) else { return own };
+        alternatives.into_iter().nth(index).map(Value::from)
     }
 
     /// Takes the next value for the latest choice that has one, and forgets the choices after it.
     fn advance(&self) -> bool {
         let mut choices = self.choices.borrow_mut();
         while let Some(choice) = choices.pop() {
-            if choice.taken < choice.last {
-                choices.push(Choice { taken: choice.taken + 1, ..choice });
+            if choice.selected < choice.last {
+                choices.push(Choice { selected: choice.selected + 1, ..choice });
                 return true;
             }
         }
@@ -268,18 +285,21 @@ impl<'r, 'a> Reading<'r, 'a> {
 /// Adds `7` for `007`, unless the config has `007`: then that is an id of its own.
 fn add_plain_ids(
     attribute: &Attribute,
-    subject: &dyn Subject,
+    limit: &dyn LimitAttributes,
     own: Option<&[u8]>,
-    rivals: &mut Vec<Vec<u8>>,
+    alternatives: &mut Vec<Vec<u8>>,
 ) {
     if !attribute.source.may_be_parsed_as_id() {
         return;
     }
-    let sent = own.into_iter().chain(rivals.iter().map(Vec::as_slice));
-    let plain = sent.filter_map(|sent| id::plain(sent).filter(|_| !subject.names(sent)));
+    let sent = own.into_iter().chain(alternatives.iter().map(Vec::as_slice));
+    let plain = sent.filter_map(|sent| match id::plain(sent) {
+        Some(plain) if !limit.mentions(sent) => Some(plain),
+        _ => None,
+    });
     for plain in plain.collect::<Vec<_>>() {
-        if own != Some(&plain) && !rivals.contains(&plain) {
-            rivals.push(plain);
+        if own != Some(&plain) && !alternatives.contains(&plain) {
+            alternatives.push(plain);
         }
     }
 }

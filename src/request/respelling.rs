@@ -1,7 +1,7 @@
 //! What else a request's method and path may mean to the application.
 //!
 //! Frameworks disagree on which spellings reach a handler, and the filter cannot know which one it
-//! stands before. So it tries each framework's habits, alone and together.
+//! protects. So it tries each framework's quirks, alone and together.
 
 use std::rc::Rc;
 
@@ -28,8 +28,9 @@ pub(super) fn is_unambiguous(sent: &[u8]) -> bool {
 
 /// The paths, at most 32, that a router may make of `sent`.
 pub(super) fn paths(sent: &[u8]) -> Vec<Vec<u8>> {
-    type Habit = fn(&[u8]) -> Vec<u8>;
-    let habits: [Habit; 5] = [
+    type Quirk = fn(&[u8]) -> Vec<u8>;
+    // The order matters: each quirk also acts on the results of those above it.
+    let quirks: [Quirk; 5] = [
         // Servlet containers drop `;parameters`.
         |path| join(path::segments(path).map(|segment| cut(segment, b';').0)),
         // WSGI and ASGI servers decode before they split.
@@ -44,9 +45,9 @@ pub(super) fn paths(sent: &[u8]) -> Vec<Vec<u8>> {
     let mut decoded = Vec::with_capacity(sent.len());
     path::decode(sent, &mut decoded);
     let mut paths = vec![join(path::segments(&decoded))];
-    for habit in habits {
+    for quirk in quirks {
         for index in 0..paths.len() {
-            let path = habit(&paths[index]);
+            let path = quirk(&paths[index]);
             if !paths.contains(&path) {
                 paths.push(path);
             }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::pattern::MAX_SEGMENTS;
 use super::respelling::{self, Respelling};
 use super::trie::Trie;
 use super::{Head, Pattern, Segment, path};
@@ -11,7 +12,9 @@ use super::{Head, Pattern, Segment, path};
 pub struct Router {
     /// Every pattern with its route's index, in config order. The tries hold positions in it.
     patterns: Vec<(usize, Rc<Pattern>)>,
+    /// The patterns as written.
     exact: Trie,
+    /// The patterns with their literals decoded and in lower case.
     folded: Trie,
     /// Whether the two tries differ.
     has_folded_literal: bool,
@@ -57,6 +60,7 @@ impl Router {
         }
         methods.push(head.method().to_vec());
 
+        // The request's own match goes first, so that its repeats are known. It is skipped below.
         let mut matches = vec![(own, head.path().to_vec())];
         for path in respelling::paths(head.sent_path()) {
             for method in &methods {
@@ -112,8 +116,9 @@ impl Router {
         {
             let exact = self.first(head, method, stem);
             let all = exact.into_iter().chain(self.first_folded(head, method, stem, exact));
-            all.filter(ends_in_literal)
-                .for_each(|index| self.add_match(Some(index), stem, matches));
+            for index in all.filter(ends_in_literal) {
+                self.add_match(Some(index), stem, matches);
+            }
         }
     }
 
@@ -127,17 +132,21 @@ impl Router {
         }
     }
 
+    /// The position of the first pattern, in config order, that matches as written.
     fn first(&self, head: &Head, method: &[u8], path: &[u8]) -> Option<usize> {
         let mut first = None;
         self.exact.search(head.host(), path::segments(path), &mut |list| {
-            let found = list.iter().find(|index| self.pattern(**index).admits(head, method));
+            let found = list
+                .iter()
+                .find(|index| self.pattern(**index).matches_method_and_port(head, method));
             first = first.into_iter().chain(found.copied()).min();
         });
         first
     }
 
-    /// The first pattern that matches in any case, and its twins. A config that has both `/a` and
-    /// `/A` tells them apart, so the twins of the `exact` match are left out.
+    /// The first pattern that matches in any case, and its variants: those that differ from it in
+    /// spelling alone. A config that has both `/a` and `/A` tells them apart, so the variants of
+    /// the `exact` match are left out.
     fn first_folded(
         &self,
         head: &Head,
@@ -145,16 +154,21 @@ impl Router {
         path: &[u8],
         exact: Option<usize>,
     ) -> Vec<usize> {
-        // One more than the longest pattern has.
-        let folded: Vec<_> = path::segments(path).take(65).map(respelling::fold).collect();
-        let are_twins = |a: usize, b: usize| self.pattern(a).is_twin_of(self.pattern(b));
+        // One segment more than the longest pattern has is enough to tell a longer path.
+        let folded: Vec<_> =
+            path::segments(path).take(MAX_SEGMENTS + 1).map(respelling::fold).collect();
+        let are_variants =
+            |a: usize, b: usize| self.pattern(a).differs_only_in_spelling(self.pattern(b));
         let mut found = Vec::new();
         self.folded.search(head.host(), folded.iter().map(Vec::as_slice), &mut |list| {
-            found.extend(list.iter().filter(|index| self.pattern(**index).admits(head, method)));
+            found.extend(
+                list.iter()
+                    .filter(|index| self.pattern(**index).matches_method_and_port(head, method)),
+            );
         });
-        found.retain(|index| !exact.is_some_and(|exact| are_twins(exact, *index)));
+        found.retain(|index| !exact.is_some_and(|exact| are_variants(exact, *index)));
         if let Some(first) = found.iter().copied().min() {
-            found.retain(|index| *index == first || are_twins(first, *index));
+            found.retain(|index| *index == first || are_variants(first, *index));
         }
         found
     }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use percent_encoding::percent_decode;
 
 use super::body::{self, Pointer};
-use super::found::{Found, Rivals};
+use super::field::{Alternatives, Field};
 use super::{
     Ambiguous, Attribute, ClientIp, Fault, Head, Identity, Pattern, Properties, Reading,
     Respelling, Source, credentials, form, id, only, property,
@@ -18,6 +18,7 @@ use super::{
 /// A request as its attributes see it.
 pub struct Request<'a> {
     pub head: &'a Head,
+    /// The pattern that matched, which supplies the path's parameters.
     pub(crate) pattern: Option<&'a Pattern>,
     pub(crate) respellings: &'a [Respelling],
     /// The attributes that may ask for the body, so that one pass over it serves them all.
@@ -26,10 +27,10 @@ pub struct Request<'a> {
     properties: &'a dyn Properties,
     body: OnceCell<Result<Vec<u8>, String>>,
     /// What the body has at each pointer that was searched for.
-    fields: RefCell<Vec<(Pointer, Rc<Found>)>>,
+    fields: RefCell<Vec<(Pointer, Rc<Field>)>>,
     ip: OnceCell<Option<IpAddr>>,
     /// Properties already read, by path: each read is a slow hostcall.
-    known: RefCell<Vec<(String, Option<Vec<u8>>)>>,
+    cached_properties: RefCell<Vec<(String, Option<Vec<u8>>)>>,
 }
 
 pub(super) type Value<'a> = Cow<'a, [u8]>;
@@ -51,7 +52,7 @@ impl<'a> Request<'a> {
             body: OnceCell::new(),
             fields: RefCell::default(),
             ip: OnceCell::new(),
-            known: RefCell::default(),
+            cached_properties: RefCell::default(),
         }
     }
 
@@ -78,7 +79,7 @@ impl<'a> Request<'a> {
         Reading::literal(self).identity(attributes)
     }
 
-    /// The value under the very name that a plain attribute gives.
+    /// The value under the very name that an attribute gives. [`Reading`] resolves `first_of`.
     pub(super) fn own_value(
         &self,
         attribute: &Attribute,
@@ -108,8 +109,8 @@ impl<'a> Request<'a> {
                 one(&mut value.into_iter().map(|value| percent_decode(value).into()))
             }
             Source::Body(pointer) => {
-                let found = self.field(attribute, pointer)?;
-                let part = found.part(element);
+                let found = self.search_body(attribute, pointer)?;
+                let part = found.seen_by(element);
                 match found.fault.or(part.and_then(|part| part.fault)) {
                     Some(why) => Err(unreadable(attribute, why)),
                     None => {
@@ -124,57 +125,65 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// The values other than `own` that an application might take for a plain attribute.
-    pub(super) fn rivals(
+    /// The values other than `own` that an application might take for an attribute.
+    pub(super) fn alternatives(
         &self,
         attribute: &Attribute,
         own: Option<&[u8]>,
         element: Option<usize>,
     ) -> Result<Vec<Vec<u8>>, Fault> {
         let (head, headers) = (self.head, &self.head.headers);
-        let mut sent = Rivals::default();
+        let mut sent = Alternatives::default();
         match &attribute.source {
-            Source::Bearer => credentials::add_rival_token(own.unwrap_or_default(), &mut sent),
+            Source::Bearer => {
+                credentials::add_alternative_tokens(own.unwrap_or_default(), &mut sent)
+            }
             Source::Header(name) => {
-                for (_, value) in headers.iter().filter(|(other, _)| is_cgi_twin(other, name)) {
+                for (_, value) in headers.iter().filter(|(other, _)| has_same_cgi_name(other, name))
+                {
                     sent.add(value.trim_ascii());
                 }
             }
-            Source::Query(name) => form::add_rivals(head.query(), name, &mut sent),
-            Source::Cookie(name) => credentials::add_rival_cookies(headers, name, &mut sent),
+            Source::Query(name) => form::add_alternatives(head.query(), name, &mut sent),
+            Source::Cookie(name) => credentials::add_alternative_cookies(headers, name, &mut sent),
             Source::Parameter(_) => {
-                let padded = own.filter(|own| id::unpadded(own) != *own);
-                sent.add(id::unpadded(padded.unwrap_or_default()));
+                if let Some(own) = own
+                    && id::unpadded(own) != own
+                {
+                    sent.add(id::unpadded(own));
+                }
             }
             Source::Body(pointer) => {
-                let found = self.field(attribute, pointer)?;
-                sent = found.rivals.clone();
-                if let Some(index) = element.filter(|_| found.batch > 0) {
+                let found = self.search_body(attribute, pointer)?;
+                sent = found.alternatives.clone();
+                if let Some(index) = element
+                    && found.batch_len > 0
+                {
                     found.values.iter().for_each(|value| sent.add(value));
-                    if let Some(Found { rivals, .. }) = found.elements.get(&index) {
-                        rivals.list.iter().for_each(|value| sent.add(value));
-                        sent.fault = sent.fault.or(rivals.fault);
+                    if let Some(Field { alternatives, .. }) = found.elements.get(&index) {
+                        alternatives.list.iter().for_each(|value| sent.add(value));
+                        sent.fault = sent.fault.or(alternatives.fault);
                     }
                 }
                 // Rails, Laravel, Spring and Flask's `values` merge the query with the body.
-                form::add_rivals(head.query(), &pointer.field(), &mut sent);
+                form::add_alternatives(head.query(), &pointer.form_name(), &mut sent);
             }
             Source::Ip | Source::Jwt { .. } | Source::Property(_) | Source::FirstOf(_) => {}
         }
         if let Some(why) = sent.fault {
             return Err(unreadable(attribute, why));
         }
-        let mut rivals = Rivals::default();
-        for rival in sent.list {
-            let value = attribute.normalized(rival.into());
+        let mut alternatives = Alternatives::default();
+        for alternative in sent.list {
+            let value = attribute.normalized(alternative.into());
             if own != Some(&value) {
-                rivals.add(&value);
+                alternatives.add(&value);
             }
         }
-        Ok(rivals.list)
+        Ok(alternatives.list)
     }
 
-    /// Roughly the work of looking up a value and its rivals again, in bytes copied.
+    /// Roughly the work of looking up a value and its alternatives again, in bytes copied.
     pub(super) fn search_cost(&self, source: &Source) -> usize {
         use Source::*;
         let headers = || -> usize {
@@ -190,26 +199,30 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// What the body has for a plain attribute. `None` for one from elsewhere, and for a fault.
-    pub(super) fn found(&self, attribute: &Attribute) -> Option<Rc<Found>> {
+    /// What the body has for an attribute. `None` for one from elsewhere, and for a fault.
+    pub(super) fn body_field(&self, attribute: &Attribute) -> Option<Rc<Field>> {
         let Source::Body(pointer) = &attribute.source else { return None };
-        self.field(attribute, pointer).ok()
+        self.search_body(attribute, pointer).ok()
     }
 
     /// The elements of a batch, each with how many it stands for: those that hold none of
     /// `attributes` are all alike. Empty if the body is no batch.
     pub(super) fn elements(&self, attributes: &[Rc<Attribute>]) -> Vec<(usize, u64)> {
         let (mut length, mut holding) = (0, BTreeSet::<usize>::new());
-        for found in attributes.iter().flat_map(|it| it.leaves()).filter_map(|it| self.found(it)) {
-            length = length.max(found.batch);
+        for found in
+            attributes.iter().flat_map(|it| it.leaves()).filter_map(|it| self.body_field(it))
+        {
+            length = length.max(found.batch_len);
             holding.extend(found.elements.keys());
         }
         let others = length.saturating_sub(holding.len()) as u64;
+        // No element has this index, so a reading of it finds none of the fields.
         let others = (others > 0).then_some((usize::MAX, others));
         holding.into_iter().map(|index| (index, 1)).chain(others).collect()
     }
 
-    fn field(&self, attribute: &Attribute, pointer: &Pointer) -> Result<Rc<Found>, Fault> {
+    /// What the body has at `pointer`. The same pass finds the fields that other rules may ask for.
+    fn search_body(&self, attribute: &Attribute, pointer: &Pointer) -> Result<Rc<Field>, Fault> {
         let body = self.body.get().ok_or(Fault::NeedsBody)?;
         let body = body.as_ref().map_err(|why| unreadable(attribute, why))?;
         let mut fields = self.fields.borrow_mut();
@@ -230,7 +243,7 @@ impl<'a> Request<'a> {
     }
 
     fn property(&self, path: &str) -> Option<Vec<u8>> {
-        let mut known = self.known.borrow_mut();
+        let mut known = self.cached_properties.borrow_mut();
         if let Some((_, value)) = known.iter().find(|(known, _)| known == path) {
             return value.clone();
         }
@@ -241,7 +254,7 @@ impl<'a> Request<'a> {
 }
 
 /// CGI and WSGI servers give `x_api_key` and `x-api-key` one name.
-fn is_cgi_twin(sent: &[u8], name: &str) -> bool {
+fn has_same_cgi_name(sent: &[u8], name: &str) -> bool {
     let fold = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
     sent.len() == name.len()
         && sent != name.as_bytes()

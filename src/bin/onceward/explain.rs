@@ -9,8 +9,7 @@ use onceward::Millis;
 use onceward::config::{Config, Route};
 use onceward::headers::Headers;
 use onceward::idempotency::{ClaimPolicy, Dedupe, Idempotency, OnUnknown};
-use onceward::policy::OnFailure;
-use onceward::policy::StatusSet;
+use onceward::policy::{OnFailure, StatusSet};
 use onceward::rate_limit::{Algorithm, Limit, OnMissing, Quota};
 use onceward::request::{
     Accepted, Attribute, Condition, Head, Pattern, Respelling, Source, property,
@@ -89,7 +88,9 @@ pub fn explain(config: &Config, method: &str, url: &Url) -> String {
     let respellings = config.respellings(&head);
     let mut heading = of_route(route, pattern.map(Rc::as_ref), &head);
     if respellings.iter().all(|other| other.route == route.index) {
-        route.resets.iter().for_each(|limit| heading.row("a 2xx resets", &limit.name));
+        for limit in &route.resets {
+            heading.row("a 2xx resets", &limit.name);
+        }
     }
     if url.host.is_empty()
         && config.routes.iter().flat_map(|route| &route.patterns).any(|it| it.host.is_some())
@@ -205,26 +206,26 @@ fn of_idempotency(rule: &Idempotency) -> Section {
         .row("detach", detach.as_deref().unwrap_or("off: a client that hangs up loses the answer"));
     section.row("release_on", statuses(&rule.hold.release_on));
     section.row("unknown_on", statuses(&rule.hold.unknown_on));
-    with_hold(section, &rule.hold)
+    with_claim_policy(section, &rule.hold)
 }
 
 fn of_dedupe(rule: &Dedupe) -> Section {
     let mut section = Section(format!("De-duplication: {}", rule.name));
     section.row("by", attributes(&rule.by, "nothing"));
     section.optional_row("when", rule.when.as_ref().map(condition));
-    with_hold(section, &rule.hold)
+    with_claim_policy(section, &rule.hold)
 }
 
-fn with_hold(mut section: Section, hold: &ClaimPolicy) -> Section {
-    section.row("ttl", time(hold.ttl));
-    section.row("wait", time(hold.wait));
-    section.row("max_response", ByteSize(hold.max_response).to_string());
-    let on_unknown = match hold.on_unknown {
+fn with_claim_policy(mut section: Section, policy: &ClaimPolicy) -> Section {
+    section.row("ttl", time(policy.ttl));
+    section.row("wait", time(policy.wait));
+    section.row("max_response", ByteSize(policy.max_response).to_string());
+    let on_unknown = match policy.on_unknown {
         OnUnknown::Refuse => "refuse",
         OnUnknown::Retry => "retry",
     };
     section.row("on_unknown_outcome", on_unknown);
-    section.row("on_store_failure", on_failure(hold.on_store_failure));
+    section.row("on_store_failure", on_failure(policy.on_store_failure));
     section
 }
 

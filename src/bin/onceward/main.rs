@@ -78,11 +78,11 @@ fn main() -> ExitCode {
     match printed {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure::Refused(report)) => {
-            complain(&report);
+            print_to_stderr(&report);
             ExitCode::from(1)
         }
         Err(Failure::Usage(message)) => {
-            complain(&format!("error: {message}"));
+            print_to_stderr(&format!("error: {message}"));
             ExitCode::from(2)
         }
     }
@@ -135,13 +135,15 @@ fn warn(source: &Source, config: &Config, platform: Option<&Platform>) -> Result
     let warnings = warnings::find(&source.parse(config::read)?, config, platform);
     let count = warnings.len();
     if count > 0 {
-        complain(&source.report("warning", warnings));
-        complain("note: to accept a warning, list its [name] in the config's \"accept_warnings\"");
+        print_to_stderr(&source.report("warning", warnings));
+        print_to_stderr(
+            "note: to accept a warning, list its [name] in the config's \"accept_warnings\"",
+        );
     }
     Ok(count)
 }
 
 /// Unlike `eprintln!`, this does not panic when a reader such as `head` has had enough.
-fn complain(text: &str) {
+fn print_to_stderr(text: &str) {
     writeln!(io::stderr(), "{text}").ok();
 }

@@ -76,9 +76,12 @@ impl Source {
         let mut outline = Outline { text, children: HashMap::new() };
         let mut placed: Vec<_> = messages
             .into_iter()
-            .map(|(path, message)| match path.0.is_empty() {
-                true => (outline.offset_of(&path), message),
-                false => (outline.offset_of(&path), format!("{path}: {message}")),
+            .map(|(path, message)| {
+                if path.0.is_empty() {
+                    (outline.offset_of(&path), message)
+                } else {
+                    (outline.offset_of(&path), format!("{path}: {message}"))
+                }
             })
             .collect();
         placed.sort_by_key(|(offset, _)| *offset);

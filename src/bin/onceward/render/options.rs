@@ -215,8 +215,11 @@ fn resource_name(text: &str) -> Result<String, &'static str> {
     let is_word = |word: &str| {
         !word.is_empty() && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'))
     };
-    let name = Some(text.to_owned()).filter(|_| text.split('-').all(is_word));
-    name.ok_or("expected lower-case letters, digits and hyphens, as Kubernetes does")
+    if text.split('-').all(is_word) {
+        Ok(text.to_owned())
+    } else {
+        Err("expected lower-case letters, digits and hyphens, as Kubernetes does")
+    }
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {

@@ -14,9 +14,9 @@ pub fn check(spec: &Spec, found: &mut Findings) {
         if let Some(message) = attribute.body.as_deref().and_then(literal_pointer) {
             found.add(Kind::LiteralPointer, at.key("body"), message);
         }
-        if let Some((why, mend)) = attribute.property.as_ref().and_then(|it| absent_property(&it.0))
+        if let Some((why, fix)) = attribute.property.as_ref().and_then(|it| absent_property(&it.0))
         {
-            let message = format!("{why}, so \"{name}\" is always absent; {mend}");
+            let message = format!("{why}, so \"{name}\" is always absent; {fix}");
             found.add(Kind::AbsentProperty, at.key("property"), message);
         }
         let choices = attribute.first_of.as_deref().unwrap_or_default();
@@ -46,8 +46,8 @@ fn literal_claim(path: &[String]) -> Option<String> {
 }
 
 fn literal_pointer(pointer: &str) -> Option<String> {
-    let (token, mend) = pointer.split('/').skip(1).find_map(|token| {
-        let mend = match token {
+    let (token, fix) = pointer.split('/').skip(1).find_map(|token| {
+        let fix = match token {
             "" => "remove the spare slash",
             _ if token.contains('*') || token == "-" => {
                 "a pointer has no wildcards, so name one member or index, as in \"/items/0/id\""
@@ -59,10 +59,10 @@ fn literal_pointer(pointer: &str) -> Option<String> {
             }
             _ => return None,
         };
-        Some((token, mend))
+        Some((token, fix))
     })?;
     Some(format!(
-        "this looks for a member that is named {token:?}, and is absent from a body that has none; {mend}"
+        "this looks for a member that is named {token:?}, and is absent from a body that has none; {fix}"
     ))
 }
 
@@ -109,11 +109,12 @@ fn absent_property(path: &[String]) -> Option<(String, String)> {
         _ => {
             let roots = FIELDS.iter().map(|(root, _)| *root).chain(["metadata", "filter_state"]);
             let known = nearest(root.split('.').next()?, roots).filter(|known| known != root)?;
-            let mend = match root.contains('.') {
-                true => format!("give each step a string of its own, from \"{known}\" on"),
-                false => format!("did you mean \"{known}\"?"),
+            let fix = if root.contains('.') {
+                format!("give each step a string of its own, from \"{known}\" on")
+            } else {
+                format!("did you mean \"{known}\"?")
             };
-            Some((format!("Envoy has no property {root:?}"), mend))
+            Some((format!("Envoy has no property {root:?}"), fix))
         }
     }
 }
@@ -128,12 +129,12 @@ fn absent_field(root: &str, rest: &[&str], fields: &str) -> Option<(String, Stri
             Some(("this names no one header".into(), r#"write {"header": NAME}"#.into()))
         }
         (_, [field, ..]) if !fields().any(|known| known == *field) => {
-            let mend = match nearest(field, fields()) {
+            let fix = match nearest(field, fields()) {
                 Some(known) => format!("did you mean \"{known}\"?"),
                 None if *field == "auth" => r#"read a claim with {"jwt": NAME}"#.into(),
                 None => allowed(),
             };
-            Some((format!("Envoy has no {field:?} in \"{root}\" when a request arrives"), mend))
+            Some((format!("Envoy has no {field:?} in \"{root}\" when a request arrives"), fix))
         }
         ("xds", _) | (_, [_]) => None,
         ("request", ["query", ..]) => {

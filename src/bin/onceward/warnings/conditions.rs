@@ -44,8 +44,8 @@ fn fault(attribute: &Attribute, value: &str) -> Option<(Kind, String)> {
         );
         return Some((Kind::RangeAsText, message));
     }
-    if let Some(mend) = foreign_syntax(value) {
-        let message = format!("{value:?} matches only that very text; {mend}");
+    if let Some(fix) = foreign_syntax(value) {
+        let message = format!("{value:?} matches only that very text; {fix}");
         return Some((Kind::LiteralValue, message));
     }
     let why = impossible(&attribute.source, value)?;

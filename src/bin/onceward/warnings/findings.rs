@@ -47,11 +47,11 @@ impl Findings {
         }
         // Afterwards, because the same list may accept these.
         for (index, name) in unknown {
-            let mend = match nearest(name, Kind::ALL.iter().map(|kind| kind.name())) {
+            let fix = match nearest(name, Kind::ALL.iter().map(|kind| kind.name())) {
                 Some(known) => format!("did you mean \"{known}\"?"),
                 None => "use the name in brackets at the end of a warning".to_owned(),
             };
-            let message = format!("no warning is named {name:?}, so this accepts nothing; {mend}");
+            let message = format!("no warning is named {name:?}, so this accepts nothing; {fix}");
             self.add(Kind::UnknownWarning, at.key("accept_warnings").index(index), message);
         }
     }

@@ -52,8 +52,8 @@ fn check_stability(identity: &[Rc<Attribute>], cost: &str, at: &JsonPath, found:
     for leaf in identity.iter().flat_map(|attribute| attribute.leaves()) {
         if is_host(leaf) {
             found.add(Kind::RawHost, at.clone(), raw_host(leaf, cost));
-        } else if let Some((how, mend)) = instability(leaf) {
-            let message = format!("\"{}\" {how}, so the same caller {cost}; {mend}", leaf.name);
+        } else if let Some((how, fix)) = instability(leaf) {
+            let message = format!("\"{}\" {how}, so the same caller {cost}; {fix}", leaf.name);
             found.add(Kind::UnstableIdentity, at.clone(), message);
         }
     }
@@ -87,8 +87,8 @@ fn header(attribute: &Attribute) -> Option<&str> {
 /// How one caller comes to have several values, and what to use instead.
 fn instability(attribute: &Attribute) -> Option<(&'static str, &'static str)> {
     if header(attribute) == Some("x-forwarded-for") {
-        let mend = "use \"ip\", with `client_ip.trusted_hops`";
-        return Some(("starts with whatever the client sends", mend));
+        let fix = "use \"ip\", with `client_ip.trusted_hops`";
+        return Some(("starts with whatever the client sends", fix));
     }
     let Source::Property(path) = &attribute.source else { return None };
     match property::segments(path)[..] {

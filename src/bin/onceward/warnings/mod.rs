@@ -1,6 +1,6 @@
 //! What a valid config probably does not mean.
 //!
-//! Each file below looks at one part of the config. A message says what happens, then how to mend it.
+//! Each file below looks at one part of the config. A message says what happens, then how to fix it.
 
 mod attributes;
 mod conditions;

@@ -36,11 +36,11 @@ pub fn unusual_method(method: &str, otherwise: &str) -> Option<String> {
     if METHODS.contains(&method) {
         return None;
     }
-    let mend = match nearest(method, METHODS) {
+    let fix = match nearest(method, METHODS) {
         Some(usual) => format!("did you mean {usual}?"),
         None => otherwise.to_owned(),
     };
-    Some(format!("{method} is not a usual HTTP method, so ordinary requests do not match; {mend}"))
+    Some(format!("{method} is not a usual HTTP method, so ordinary requests do not match; {fix}"))
 }
 
 /// All that stands before the first slash is the host.

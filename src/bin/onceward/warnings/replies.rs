@@ -67,9 +67,10 @@ fn check_entries((map, at): &Layer, found: &mut Findings) {
 fn check_body(body: &Value, at: &JsonPath, found: &mut Findings) {
     let json = body.to_string();
     for placeholder in placeholders(&json).filter(|it| !PLACEHOLDERS.contains(it)) {
-        let aside = match placeholder.to_ascii_lowercase().contains("retry") {
-            true => ", and the wait is in the Retry-After header",
-            false => "",
+        let aside = if placeholder.to_ascii_lowercase().contains("retry") {
+            ", and the wait is in the Retry-After header"
+        } else {
+            ""
         };
         let message = format!(
             "{placeholder} is sent as it stands; a body may use {{code}}, {{title}} and {{detail}}{aside}"
@@ -117,7 +118,7 @@ fn check_types(layers: &[&Layer], found: &mut Findings) {
                 headers.find(|(name, _)| name.eq_ignore_ascii_case("content-type"))?;
             Some((value.0.to_ascii_lowercase(), at.key(code).key("headers").key(name)))
         });
-        let mend = "write a JSON body and keep a JSON content-type";
+        let fix = "write a JSON body and keep a JSON content-type";
         match (body, content_type) {
             (Some((Value::String(text), code, at)), content_type)
                 if content_type
@@ -125,7 +126,7 @@ fn check_types(layers: &[&Layer], found: &mut Findings) {
                     .map_or(text.starts_with('<'), |(it, _)| !it.contains("json")) =>
             {
                 let message = format!(
-                    "a body is always sent as JSON, so the client gets this text inside quotes, with JSON's escapes; {mend}"
+                    "a body is always sent as JSON, so the client gets this text inside quotes, with JSON's escapes; {fix}"
                 );
                 found.add(Kind::BodyIsJson, at.key(code).key("body"), message);
             }
@@ -134,7 +135,7 @@ fn check_types(layers: &[&Layer], found: &mut Findings) {
                 if !value.contains("json") && !value.starts_with("text/plain") =>
             {
                 let message =
-                    format!("the body is JSON all the same, under the label {value:?}; {mend}");
+                    format!("the body is JSON all the same, under the label {value:?}; {fix}");
                 found.add(Kind::BodyIsJson, at, message);
             }
             _ => {}
