@@ -19,12 +19,12 @@ const MAX_TRAILERS: usize = 64 << 10;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 /// Whether a request or a response is gRPC-Web, binary or in base64.
-pub fn is_web(headers: &Headers) -> bool {
+pub(crate) fn is_web(headers: &Headers) -> bool {
     headers.content_type_is(WEB)
 }
 
 /// The status that a response's headers stand for in a list of statuses.
-pub fn status(response: &Headers) -> u16 {
+pub(crate) fn status(response: &Headers) -> u16 {
     match response.status() {
         200 => response.get(STATUS).map_or(200, http_status),
         other => other,
@@ -40,7 +40,7 @@ fn http_status(code: &[u8]) -> u16 {
 
 /// A refusal as a response of headers alone. Envoy makes one only for callers that came in gRPC,
 /// and not for those of gRPC-Web, even where an earlier filter has translated their request.
-pub fn refusal(refusal: Reply, request: &Headers) -> Reply {
+pub(crate) fn refusal(refusal: Reply, request: &Headers) -> Reply {
     let kind = [WEB_TEXT, WEB].into_iter().find(|kind| request.content_type_is(kind));
     let mut headers = refusal.headers.without(|name| name == b"content-type");
     headers.push("content-type", kind.unwrap_or(GRPC));
@@ -51,7 +51,7 @@ pub fn refusal(refusal: Reply, request: &Headers) -> Reply {
 
 /// Finds the status of a response that gives it last: in trailers, or for gRPC-Web in a frame.
 #[derive(Default)]
-pub struct StatusReader {
+pub(crate) struct StatusReader {
     pub is_web: bool,
     /// gRPC-Web in base64, with the characters of a group that is not whole yet.
     text: Option<Vec<u8>>,
@@ -65,7 +65,7 @@ pub struct StatusReader {
 
 impl StatusReader {
     /// `None` if the headers tell the status.
-    pub fn of(response: &Headers) -> Option<Self> {
+    pub(crate) fn of(response: &Headers) -> Option<Self> {
         if !response.content_type_is(GRPC) || response.status() != 200 || response.has(STATUS) {
             return None;
         }
@@ -74,12 +74,12 @@ impl StatusReader {
     }
 
     /// Takes the value of the `grpc-status` trailer.
-    pub fn on_trailer(&mut self, code: &[u8]) {
+    pub(crate) fn on_trailer(&mut self, code: &[u8]) {
         self.status = Some(http_status(code));
     }
 
     /// Takes the next piece of a gRPC-Web body.
-    pub fn on_web_chunk(&mut self, chunk: &[u8]) {
+    pub(crate) fn on_web_chunk(&mut self, chunk: &[u8]) {
         let Some(mut text) = self.text.take() else { return self.read_frames(chunk) };
         text.extend_from_slice(chunk);
         // Each frame may have its own padding, so the groups are decoded one by one.

@@ -34,6 +34,7 @@ impl Headers {
         Self { bytes: Vec::with_capacity(384), spans: Vec::with_capacity(12) }
     }
 
+    /// Adds a header after the others, even if its name is present. The name must be in lower case.
     pub fn push(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
         let (name, value) = (name.as_ref(), value.as_ref());
         self.spans.push(Span { start: self.bytes.len(), name: name.len(), value: value.len() });
@@ -43,6 +44,7 @@ impl Headers {
         }
     }
 
+    /// Every name and value, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.spans.iter().map(|span| (self.name(span), self.value(span)))
     }
@@ -64,10 +66,12 @@ impl Headers {
         self.all(name).next()
     }
 
+    /// Whether a header is present, even with an empty value.
     pub fn has(&self, name: &(impl AsRef<[u8]> + ?Sized)) -> bool {
         self.get(name).is_some()
     }
 
+    /// The Content-Length, if it is present and a number.
     pub fn content_length(&self) -> Option<u64> {
         self.get("content-length").and_then(parse)
     }

@@ -14,7 +14,7 @@ use crate::request::{Accepted, Attribute, Condition, Pattern, Source, property};
 /// The fields of an attribute that name a source, as a refusal lists them.
 const SOURCE_FIELDS: &str = "header, query, cookie, body, jwt, property, first_of";
 
-pub struct Attributes {
+pub(super) struct Attributes {
     /// The built-in ones, all routes' parameters, and the defined ones.
     by_name: BTreeMap<String, Rc<Attribute>>,
     /// The names of each route's parameters.
@@ -23,7 +23,7 @@ pub struct Attributes {
 
 impl Attributes {
     /// `routes` has the patterns of each route.
-    pub fn compile(spec: &Spec, routes: &[Vec<Rc<Pattern>>]) -> Result<Self, ConfigError> {
+    pub(super) fn compile(spec: &Spec, routes: &[Vec<Rc<Pattern>>]) -> Result<Self, ConfigError> {
         let mut all = Self { by_name: BTreeMap::new(), parameters: Vec::new() };
         all.add(Attribute::new("ip", Source::Ip, None));
         all.add(Attribute::new("bearer", Source::Bearer, None));
@@ -65,7 +65,7 @@ impl Attributes {
     }
 
     /// The names that a rule may use on a route, or at the top level.
-    pub fn visible_to(&self, route: Option<usize>) -> VisibleAttributes<'_> {
+    pub(super) fn visible_to(&self, route: Option<usize>) -> VisibleAttributes<'_> {
         VisibleAttributes {
             all: self,
             parameters: route.and_then(|index| self.parameters.get(index)),
@@ -195,7 +195,7 @@ fn plain_sources(
 
 /// The attributes that can have a value on one route.
 #[derive(Clone, Copy)]
-pub struct VisibleAttributes<'a> {
+pub(super) struct VisibleAttributes<'a> {
     all: &'a Attributes,
     /// `None` at the top level.
     parameters: Option<&'a BTreeSet<String>>,
@@ -203,7 +203,7 @@ pub struct VisibleAttributes<'a> {
 
 impl VisibleAttributes<'_> {
     /// Whether the attribute can have a value here. A parameter needs a pattern that has it.
-    pub fn can_read(&self, attribute: &Attribute) -> bool {
+    pub(super) fn can_read(&self, attribute: &Attribute) -> bool {
         attribute.leaves().iter().any(|leaf| match &leaf.source {
             Source::Parameter(name) => self.parameters.is_some_and(|own| own.contains(name)),
             _ => true,
@@ -211,7 +211,7 @@ impl VisibleAttributes<'_> {
     }
 
     /// The attribute called `name`.
-    pub fn one(&self, name: &str, at: &JsonPath) -> Result<Rc<Attribute>, ConfigError> {
+    pub(super) fn one(&self, name: &str, at: &JsonPath) -> Result<Rc<Attribute>, ConfigError> {
         match self.all.by_name.get(name) {
             Some(attribute) if self.can_read(attribute) => Ok(attribute.clone()),
             Some(attribute) => Err(self.out_of_reach(attribute, at)),
@@ -257,7 +257,7 @@ impl VisibleAttributes<'_> {
     /// The parts of an identity, in an order that does not depend on how the list was written.
     ///
     /// Part of the stored format: they are sorted by tag, and then by name, as this key sorts them.
-    pub fn identity(
+    pub(super) fn identity(
         &self,
         names: &[String],
         at: &JsonPath,
@@ -270,7 +270,11 @@ impl VisibleAttributes<'_> {
         Ok(parts.into_values().collect())
     }
 
-    pub fn condition(&self, spec: &Map<Values>, at: &JsonPath) -> Result<Condition, ConfigError> {
+    pub(super) fn condition(
+        &self,
+        spec: &Map<Values>,
+        at: &JsonPath,
+    ) -> Result<Condition, ConfigError> {
         let mut tests = Vec::new();
         for (name, values) in entries(spec) {
             let at = at.key(name);
@@ -295,7 +299,7 @@ impl VisibleAttributes<'_> {
         Ok(Condition(tests))
     }
 
-    pub fn optional_condition(
+    pub(super) fn optional_condition(
         &self,
         spec: Option<&Map<Values>>,
         at: &JsonPath,

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+/// Why a config was refused. It displays as the place and then the message.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConfigError {
+    /// The field that is at fault.
     pub path: JsonPath,
     /// What was found and what is allowed.
     pub message: String,
@@ -28,17 +30,22 @@ impl std::error::Error for ConfigError {}
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct JsonPath(pub Vec<Step>);
 
+/// One step of a [`JsonPath`].
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum Step {
+    /// Into a member of an object.
     Key(String),
+    /// Into an element of a list.
     Index(usize),
 }
 
 impl JsonPath {
+    /// The path to the member `key` of the object here.
     pub fn key(&self, key: &str) -> Self {
         Self([&self.0[..], &[Step::Key(key.to_owned())]].concat())
     }
 
+    /// The path to the element `index` of the list here.
     pub fn index(&self, index: usize) -> Self {
         Self([&self.0[..], &[Step::Index(index)]].concat())
     }

@@ -10,7 +10,7 @@ use crate::policy::{OnFailure, StatusSet};
 const DAY: u64 = 86_400_000;
 
 /// One object as the route and the top level wrote it, the route's first.
-pub struct Layers<'a, T>(pub Vec<(&'a T, JsonPath)>);
+pub(super) struct Layers<'a, T>(pub Vec<(&'a T, JsonPath)>);
 
 impl<'a, T> Layers<'a, T> {
     /// The winning value of a field.
@@ -48,7 +48,7 @@ impl<'a, T> Layers<'a, T> {
 }
 
 /// The rule for one route. Settings that are turned off are checked all the same.
-pub fn compile(
+pub(super) fn compile(
     spec: &Layers<IdempotencySpec>,
     names: VisibleAttributes,
 ) -> Result<Option<Idempotency>, ConfigError> {
@@ -173,7 +173,7 @@ fn detach(spec: &Layers<DetachSpec>) -> Result<Option<Detach>, ConfigError> {
 }
 
 /// `keyed` is the route's idempotency rule, whose view of the upstream holds for ids too.
-pub fn dedupe(
+pub(super) fn dedupe(
     spec: &DedupeSpec,
     pattern: &str,
     keyed: Option<&Idempotency>,

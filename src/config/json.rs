@@ -17,6 +17,8 @@ pub fn text(bytes: &[u8]) -> Result<&str, ConfigError> {
     Ok(text.trim_start_matches('\u{feff}'))
 }
 
+/// Reads a config as written. It checks syntax, field names and types; [`parse`](super::parse)
+/// checks the rest too.
 pub fn read(bytes: &[u8]) -> Result<Spec, ConfigError> {
     let (text, top) = (text(bytes)?, JsonPath::default());
     if text.trim().is_empty() {

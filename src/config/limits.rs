@@ -7,7 +7,7 @@ use super::{Bounds, ConfigError, JsonPath, in_body};
 use crate::policy::{OnFailure, StatusSet};
 use crate::rate_limit::{Algorithm, Limit, MAX_QUOTA, OnMissing, Override, OverrideIndex, Quota};
 
-pub fn compile(
+pub(super) fn compile(
     spec: &LimitSpec,
     index: usize,
     is_reset: bool,
@@ -22,7 +22,7 @@ pub fn compile(
 
     // Checks a quota and its burst, on the limit or on one of its overrides.
     let budget = |quota: Quota, burst: Option<&Count>, at: &JsonPath| {
-        if burst.is_some() && algorithm != Algorithm::TokenBucket {
+        if burst.is_some() && !algorithm.has_burst() {
             return Err(at
                 .key("burst")
                 .error("only a token bucket has a burst; add \"algorithm\": \"token_bucket\""));
@@ -89,6 +89,6 @@ pub fn compile(
     Ok(limit)
 }
 
-pub fn statuses(list: &[Statuses]) -> StatusSet {
+pub(super) fn statuses(list: &[Statuses]) -> StatusSet {
     StatusSet(list.iter().map(|range| range.0.clone()).collect())
 }

@@ -1,7 +1,8 @@
 //! JSON in, checked policy out.
 //!
-//! [`spec`] is the config as written. Compiling it resolves every name, merges each route with the
-//! top level and fills in the defaults, so that nothing is left to go wrong on a request.
+//! [`parse`] reads a config as written and compiles it into a [`Config`]. Compiling resolves every
+//! name, merges each route with the top level and fills in the defaults. So nothing is left to go
+//! wrong on a request.
 
 mod attributes;
 mod error;
@@ -11,7 +12,9 @@ mod limits;
 mod node;
 mod replies;
 mod routes;
+#[doc(hidden)]
 pub mod scalar;
+#[doc(hidden)]
 pub mod spec;
 
 use std::rc::Rc;
@@ -29,10 +32,13 @@ use spec::Spec;
 /// What one instance of the module does.
 #[derive(Debug)]
 pub enum Plugin {
+    /// Applies a config's rules to requests.
     Filter(Box<Config>),
+    /// Helps the filter, and has no rules of its own.
     Helper(Role),
 }
 
+/// The job of a helper instance: a config's `role`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     /// Holds the headers of a request while the filter reads its body.
@@ -41,30 +47,59 @@ pub enum Role {
     Bridge,
 }
 
+/// The filter's config, checked and with its defaults filled in.
+///
+/// ```
+/// use onceward::config::{self, Plugin};
+///
+/// let json = br#"{
+///     "limits": [{ "name": "per-ip", "by": ["ip"], "quota": 100, "window": "1m" }],
+///     "routes": [{ "match": "POST /payments", "idempotency": { "scope": ["bearer"] } }]
+/// }"#;
+/// let Plugin::Filter(config) = config::parse(json)? else {
+///     unreachable!("only a config with a `role` is a helper");
+/// };
+///
+/// // The route has its own rule for keys, and inherits the top level's limit.
+/// let payments = &config.routes[0];
+/// assert!(payments.is_keyed());
+/// assert_eq!(payments.limits[0].name, "per-ip");
+/// # Ok::<(), config::ConfigError>(())
+/// ```
 #[derive(Debug)]
 pub struct Config {
+    /// Separates this config's state from that of others in one proxy or one Redis.
     pub namespace: String,
     /// Every limit, at the position of its `index`.
     pub limits: Vec<Rc<Limit>>,
     /// The routes in config order, then one for the requests that match none.
     pub routes: Vec<Route>,
+    /// How the `ip` attribute is read.
     pub client_ip: ClientIp,
+    /// The origins that may read the filter's own replies.
     pub cors: Option<Cors>,
+    /// The most bytes that counters, keys and responses may take in shared data.
     pub max_memory: u64,
+    /// The most bytes that each worker may hold of requests and responses in flight.
     pub max_buffered: u64,
-    pub body_timeout: Millis,
+    pub(crate) body_timeout: Millis,
     /// The largest body or response that any route holds in memory.
     pub largest_buffer: u64,
+    /// Where state is kept, if not in shared data.
     pub redis: Option<Redis>,
     router: Router,
     /// For each route, the attributes of its rules that may be in the body.
     pub(crate) body_attributes: Vec<Rc<[Rc<Attribute>]>>,
 }
 
+/// How the filter reaches Redis: a config's `store.redis`.
 #[derive(Clone, Debug)]
 pub struct Redis {
+    /// The Envoy cluster that leads to the bridge.
     pub envoy_cluster: String,
+    /// How long Redis may be silent before a call fails.
     pub timeout: Millis,
+    /// Whether keys are spread over several servers.
     pub sharded: bool,
 }
 
@@ -73,14 +108,23 @@ pub struct Redis {
 pub struct Route {
     /// Its position in [`Config::routes`].
     pub index: usize,
+    /// Its label in metrics. By default, its first pattern.
     pub name: String,
+    /// What it matches. The route for unmatched requests has no pattern.
     pub patterns: Vec<Rc<Pattern>>,
+    /// The limits that it inherits, and then its own.
     pub limits: Vec<Rc<Limit>>,
+    /// The limits that a 2xx response clears.
     pub resets: Vec<Rc<Limit>>,
+    /// The rule for idempotency keys.
     pub idempotency: Option<Idempotency>,
+    /// The rule for business ids.
     pub dedupe: Option<Dedupe>,
+    /// The families of rate-limit headers to send.
     pub dialects: Vec<Dialect>,
+    /// What the config changes in each refusal.
     pub errors: Rc<Errors>,
+    /// The most bytes of a body that the filter reads to find an attribute.
     pub max_body: u64,
 }
 
@@ -103,6 +147,7 @@ pub fn parse(bytes: &[u8]) -> Result<Plugin, ConfigError> {
 const MIB: u64 = 1 << 20;
 
 impl Config {
+    /// Checks and compiles a config that [`read`] has returned. [`parse`] does both steps.
     pub fn compile(spec: &Spec) -> Result<Self, ConfigError> {
         let top = JsonPath::default();
         let (routes, limits) = routes::compile(spec)?;

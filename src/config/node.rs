@@ -11,11 +11,11 @@ use serde_json::Value;
 use super::scalar::mismatch;
 use super::{ConfigError, JsonPath, Step};
 
-pub struct Node<'a>(pub &'a Value);
+pub(super) struct Node<'a>(pub &'a Value);
 
 /// Boxed, because derived code moves its errors about a great deal.
 #[derive(Debug)]
-pub struct SpecError(pub Box<ConfigError>);
+pub(super) struct SpecError(pub Box<ConfigError>);
 
 impl SpecError {
     fn within(mut self, step: Step) -> Self {

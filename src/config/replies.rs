@@ -7,7 +7,7 @@ use crate::rate_limit::Dialect;
 use crate::reply::{Cors, ErrorOverride, Errors, Reason};
 
 /// `layers` has the top level first. Within the merged map, a code's entry wins over `*`.
-pub fn errors(layers: &[(&Map<ErrorSpec>, JsonPath)]) -> Result<Errors, ConfigError> {
+pub(super) fn errors(layers: &[(&Map<ErrorSpec>, JsonPath)]) -> Result<Errors, ConfigError> {
     let codes = || Reason::ALL.iter().map(|reason| reason.code()).chain(["*"]);
     for (layer, at) in layers {
         for (code, spec) in entries(layer) {
@@ -50,7 +50,7 @@ fn apply(mut custom: ErrorOverride, spec: &ErrorSpec) -> ErrorOverride {
     }
 }
 
-pub fn dialects(list: &[Dialect], at: &JsonPath) -> Result<Vec<Dialect>, ConfigError> {
+pub(super) fn dialects(list: &[Dialect], at: &JsonPath) -> Result<Vec<Dialect>, ConfigError> {
     let mut dialects = Vec::new();
     for (index, dialect) in list.iter().enumerate() {
         if dialects.contains(dialect) {
@@ -64,7 +64,7 @@ pub fn dialects(list: &[Dialect], at: &JsonPath) -> Result<Vec<Dialect>, ConfigE
     Ok(dialects)
 }
 
-pub fn cors(spec: &CorsSpec, at: &JsonPath) -> Result<Cors, ConfigError> {
+pub(super) fn cors(spec: &CorsSpec, at: &JsonPath) -> Result<Cors, ConfigError> {
     let cors = Cors {
         origins: spec.allow_origins.iter().map(|origin| origin.0.clone()).collect(),
         credentials: spec.allow_credentials.unwrap_or(false),

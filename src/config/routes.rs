@@ -11,7 +11,7 @@ use crate::rate_limit::{Dialect, Limit};
 use crate::request::Pattern;
 
 /// The routes, with the one for unmatched requests last, and every limit.
-pub fn compile(spec: &Spec) -> Result<(Vec<Route>, Vec<Rc<Limit>>), ConfigError> {
+pub(super) fn compile(spec: &Spec) -> Result<(Vec<Route>, Vec<Rc<Limit>>), ConfigError> {
     let specs = spec.routes.as_deref().unwrap_or_default();
     let patterns = specs
         .iter()

@@ -63,6 +63,7 @@ macro_rules! leaf {
 macro_rules! scalar {
     ($name:ident($inner:ty), $allowed:expr, $schema:tt, $read:expr) => {
         #[doc = $allowed]
+        #[allow(rustdoc::bare_urls, reason = "the text is also an error message")]
         #[derive(Clone, Debug)]
         pub struct $name(pub $inner);
 
@@ -74,8 +75,10 @@ macro_rules! scalar {
 }
 
 macro_rules! choice {
-    ($name:ty: $first:literal => $head:expr $(, $text:literal => $variant:expr)*) => {
+    ($name:ty: $first:literal => $head:path $(, $text:literal => $variant:path)*) => {
         leaf!($name, concat!("\"", $first, "\"" $(, ", \"", $text, "\"")*), { "enum": [$first $(, $text)*] }, |value| {
+            // Fails to compile when a variant has no name here.
+            let _ = |variant: $name| match variant { $head $(| $variant)* => () };
             match value.as_str()? {
                 $first => Some($head),
                 $($text => Some($variant),)*

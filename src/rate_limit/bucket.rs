@@ -9,7 +9,7 @@ use crate::Millis;
 
 /// Part of the stored format in shared data: postcard writes these fields in order, as varints.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
-pub struct Bucket {
+pub(super) struct Bucket {
     /// When it was last refilled.
     at: Millis,
     /// Missing tokens, times the window. Each millisecond repays `quota` of it, so nothing is rounded.
@@ -22,11 +22,11 @@ pub struct Bucket {
 }
 
 /// The most that the doubles of Redis's Lua can add to exactly.
-pub const MAX_DEBT: u64 = 1 << 52;
+pub(super) const MAX_DEBT: u64 = 1 << 52;
 
 impl Bucket {
     /// Refills. Returns whether the clock had stepped back.
-    pub fn advance(&mut self, budget: &Budget, now: Millis) -> bool {
+    pub(super) fn advance(&mut self, budget: &Budget, now: Millis) -> bool {
         let debt = if self.window == budget.window {
             self.debt
         } else {
@@ -45,37 +45,37 @@ impl Bucket {
     }
 
     /// Missing tokens, rounded up.
-    pub fn spent(&self) -> u64 {
+    pub(super) fn spent(&self) -> u64 {
         self.debt.div_ceil(self.window.max(1))
     }
 
     /// Until the request fits; zero if it does.
-    pub fn wait(&self, budget: &Budget) -> Millis {
+    pub(super) fn wait(&self, budget: &Budget) -> Millis {
         self.debt
             .saturating_sub((budget.capacity - budget.cost) * budget.window)
             .div_ceil(self.quota)
     }
 
-    pub fn spend(&mut self, budget: &Budget) {
+    pub(super) fn spend(&mut self, budget: &Budget) {
         self.debt += budget.cost * budget.window;
         self.quota = budget.quota;
     }
 
     /// What has refilled since the charge may have been this very charge, so it is not given twice.
-    pub fn refund(&mut self, budget: &Budget, age: Millis) {
+    pub(super) fn refund(&mut self, budget: &Budget, age: Millis) {
         let left = (budget.cost * budget.window).saturating_sub(age.saturating_mul(self.quota));
         self.debt = self.debt.saturating_sub(left);
     }
 
-    pub fn until_full(&self) -> Millis {
+    pub(super) fn until_full(&self) -> Millis {
         self.debt.div_ceil(self.quota)
     }
 
-    pub fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self) -> Vec<u8> {
         crate::pack_onto(Vec::with_capacity(24), self)
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
         postcard::from_bytes(bytes).ok()
     }
 }

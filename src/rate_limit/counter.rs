@@ -127,8 +127,10 @@ impl Counter {
     /// Keeps the stored state from growing, for a store that is full. The charge before the last
     /// then comes back late, never early.
     pub fn condense(&mut self) {
-        if let State::Window(log) = &mut self.state {
-            log.condense();
+        match &mut self.state {
+            State::Window(log) => log.condense(),
+            // A bucket is four numbers, however often it is charged.
+            State::Bucket(_) => {}
         }
     }
 

@@ -10,6 +10,7 @@ use crate::headers::parse;
 use crate::policy::{OnFailure, StatusSet};
 use crate::request::{Attribute, Condition, Fault, Identity, LimitAttributes, Reading, Request};
 
+/// The largest quota, burst or cost that a config may give.
 pub const MAX_QUOTA: u64 = 1_000_000_000;
 
 /// One entry of `limits`. A field without a comment is the config's field of that name.
@@ -18,6 +19,7 @@ pub struct Limit {
     /// Its position in the config's list of all limits.
     pub index: usize,
     /// Identifies the counters, so they outlive every other change to the limit.
+    /// Part of the stored format: both stores key the counters by it.
     pub name: String,
     pub by: Vec<Rc<Attribute>>,
     pub algorithm: Algorithm,
@@ -51,6 +53,7 @@ pub enum Algorithm {
     TokenBucket = 1,
 }
 
+/// How many units a window allows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Quota {
     Units(u64),
@@ -82,6 +85,14 @@ impl Algorithm {
         match self {
             Self::SlidingWindow => MAX_QUOTA,
             Self::TokenBucket => MAX_QUOTA.min(MAX_DEBT / window),
+        }
+    }
+
+    /// Whether a limit may have a capacity other than its quota.
+    pub(crate) fn has_burst(self) -> bool {
+        match self {
+            Self::SlidingWindow => false,
+            Self::TokenBucket => true,
         }
     }
 }

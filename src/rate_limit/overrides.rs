@@ -34,7 +34,7 @@ struct Column {
 }
 
 impl OverrideIndex {
-    pub fn new(overrides: &[Override]) -> Self {
+    pub(crate) fn new(overrides: &[Override]) -> Self {
         let mut groups: Vec<Group> = Vec::new();
         for (position, entry) in overrides.iter().enumerate() {
             let attributes = || entry.when.0.iter().map(|(attribute, _)| attribute);
@@ -60,13 +60,13 @@ impl OverrideIndex {
     }
 
     /// Whether some override accepts this very value.
-    pub fn mentions(&self, value: &[u8]) -> bool {
+    pub(crate) fn mentions(&self, value: &[u8]) -> bool {
         let mut columns = self.groups.iter().flat_map(|group| &group.columns);
         columns.any(|column| column.prefixes.is_empty() && column.accepting.contains_key(value))
     }
 
     /// The same verdict as trying `overrides` in order, up to the first that holds or has a fault.
-    pub fn first_match<'a>(
+    pub(crate) fn first_match<'a>(
         &self,
         overrides: &'a [Override],
         reading: &Reading,
@@ -126,11 +126,15 @@ impl Column {
         if self.prefixes.is_empty() {
             if let Some(value) = reading.value(&self.attribute)? {
                 look_up(&value);
-                self.attribute.members(&value).iter().for_each(|member| look_up(member));
+                for member in self.attribute.members(&value) {
+                    look_up(&member);
+                }
             }
         } else if let Some(ip) = reading.request.ip() {
             let networks = self.prefixes.iter().filter_map(|prefix| IpNet::new(ip, *prefix).ok());
-            networks.for_each(|network| look_up(&key(network)));
+            for network in networks {
+                look_up(&key(network));
+            }
         }
         Ok(lists)
     }

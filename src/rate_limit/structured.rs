@@ -14,7 +14,7 @@ pub(super) struct Allowance {
 
 impl Allowance {
     /// With as much left, the longer wait binds. A Unix time cannot be compared with a wait.
-    pub fn is_tighter_than(self, other: Self) -> bool {
+    pub(super) fn is_tighter_than(self, other: Self) -> bool {
         let wait = |allowance: Self| allowance.reset.filter(|reset| *reset < 1e9).unwrap_or(0.0);
         self.remaining < other.remaining
             || (self.remaining == other.remaining && wait(self) > wait(other))

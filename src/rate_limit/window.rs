@@ -12,7 +12,7 @@ const SLOTS: u64 = 50;
 
 /// Oldest first.
 #[derive(Default)]
-pub struct Log(Vec<Spent>);
+pub(super) struct Log(Vec<Spent>);
 
 #[derive(Clone, Copy)]
 struct Spent {
@@ -22,7 +22,7 @@ struct Spent {
 
 impl Log {
     /// Forgets what has left the window. Returns whether the clock had stepped back.
-    pub fn advance(&mut self, budget: &Budget, now: Millis) -> bool {
+    pub(super) fn advance(&mut self, budget: &Budget, now: Millis) -> bool {
         let ahead = self.0.last().map_or(0, |last| last.at.saturating_sub(now));
         self.0.retain_mut(|spent| {
             spent.at = spent.at.saturating_sub(ahead);
@@ -31,12 +31,12 @@ impl Log {
         ahead > 0
     }
 
-    pub fn spent(&self) -> u64 {
+    pub(super) fn spent(&self) -> u64 {
         self.0.iter().map(|spent| spent.units).sum()
     }
 
     /// Until enough units have left the window for the request to fit; zero if it does.
-    pub fn wait(&self, budget: &Budget, now: Millis) -> Millis {
+    pub(super) fn wait(&self, budget: &Budget, now: Millis) -> Millis {
         let mut excess = (self.spent() + budget.cost).saturating_sub(budget.capacity);
         let mut wait = 0;
         for spent in &self.0 {
@@ -49,7 +49,7 @@ impl Log {
         wait
     }
 
-    pub fn spend(&mut self, budget: &Budget, now: Millis) {
+    pub(super) fn spend(&mut self, budget: &Budget, now: Millis) {
         match self.0.last_mut() {
             Some(last) if slot(budget, last.at) == slot(budget, now) => {
                 *last = Spent { at: now, units: last.units + budget.cost };
@@ -59,7 +59,7 @@ impl Log {
     }
 
     /// Gives the last entry but one the time of the last.
-    pub fn condense(&mut self) {
+    pub(super) fn condense(&mut self) {
         if let [.., before, last] = &mut self.0[..] {
             *before = Spent { at: last.at, units: before.units + last.units };
             self.0.pop();
@@ -67,7 +67,7 @@ impl Log {
     }
 
     /// Takes the cost off the entry that holds the charge made at `charged`, if that is still here.
-    pub fn refund(&mut self, budget: &Budget, charged: Millis) {
+    pub(super) fn refund(&mut self, budget: &Budget, charged: Millis) {
         let holder = self.0.iter_mut().find(|spent| spent.at >= charged);
         if let Some(spent) = holder.filter(|spent| slot(budget, spent.at) == slot(budget, charged))
         {
@@ -77,17 +77,17 @@ impl Log {
     }
 
     /// Until the oldest entry leaves the window.
-    pub fn next_free(&self, budget: &Budget, now: Millis) -> Millis {
+    pub(super) fn next_free(&self, budget: &Budget, now: Millis) -> Millis {
         self.0.first().map_or(0, |first| first.at + budget.window - now)
     }
 
-    pub fn empty_at(&self, budget: &Budget) -> Millis {
+    pub(super) fn empty_at(&self, budget: &Budget) -> Millis {
         self.0.last().map_or(0, |last| last.at + budget.window)
     }
 
     /// Part of the stored format in shared data. Each entry is two varints: the time since the entry
     /// before it, and the units.
-    pub fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self) -> Vec<u8> {
         let mut before = 0;
         let pairs = self
             .0
@@ -98,7 +98,7 @@ impl Log {
         })
     }
 
-    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+    pub(super) fn decode(mut bytes: &[u8]) -> Option<Self> {
         let mut log = Vec::with_capacity(bytes.len() / 2 + 1);
         let mut at: Millis = 0;
         while !bytes.is_empty() {

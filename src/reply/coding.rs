@@ -7,14 +7,14 @@ use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use crate::headers::{Headers, cut, items, parse};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Coding {
+pub(crate) enum Coding {
     Gzip,
     Deflate,
 }
 
 impl Coding {
     /// The response's coding, if the request cannot take it and the filter can undo it.
-    pub fn unwanted(response: &Headers, request: &Headers) -> Option<Self> {
+    pub(crate) fn unwanted(response: &Headers, request: &Headers) -> Option<Self> {
         let mut codings = response.all("content-encoding");
         let (Some(only), None) = (codings.next(), codings.next()) else { return None };
         let coding = Self::named(only)?;
@@ -43,7 +43,7 @@ impl Coding {
     }
 
     /// Stops one byte past `max_bytes`. `None` if the body is not what its header says.
-    pub fn decode(self, body: &[u8], max_bytes: u64) -> Option<Vec<u8>> {
+    pub(crate) fn decode(self, body: &[u8], max_bytes: u64) -> Option<Vec<u8>> {
         let decoder: &mut dyn Read = match self {
             Self::Gzip => &mut MultiGzDecoder::new(body),
             Self::Deflate => &mut ZlibDecoder::new(body),
@@ -54,7 +54,7 @@ impl Coding {
 }
 
 /// Whether a header is true only of the compressed bytes.
-pub fn describes_coded_body(name: &[u8]) -> bool {
+pub(crate) fn describes_coded_body(name: &[u8]) -> bool {
     matches!(
         name,
         b"content-encoding" | b"content-digest" | b"content-md5" | b"digest" | b"repr-digest"

@@ -15,10 +15,14 @@ pub use ErrorOverride as Wording;
 
 use crate::headers::Headers;
 
+/// A response that the filter sends itself: a refusal or a replay.
 #[derive(Clone, Debug)]
 pub struct Reply {
+    /// The HTTP status.
     pub status: u16,
+    /// The headers, without `:status` and Content-Length.
     pub headers: Headers,
+    /// The whole body.
     pub body: Vec<u8>,
     /// For gRPC callers, who get the body as the status message.
     pub grpc_status: Option<u32>,

@@ -13,7 +13,7 @@ pub struct Attribute {
     pub source: Source,
     pub normalize: Option<Normalize>,
     /// Names the source inside identities, so that state outlives renaming the attribute, and an
-    /// API key `42` is never the user `42`.
+    /// API key `42` is never the user `42`. Part of the stored format.
     tag: String,
 }
 

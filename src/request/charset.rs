@@ -14,7 +14,7 @@ pub(super) enum Charset {
 
 impl Charset {
     /// The charset in a Content-Type.
-    pub fn declared_in(content_type: &[u8]) -> Result<Option<Self>, &'static str> {
+    pub(super) fn declared_in(content_type: &[u8]) -> Result<Option<Self>, &'static str> {
         let parsed = Parameterized::parse(content_type).map_err(|Malformed| BAD_TYPE)?;
         let charset = parsed.get("charset").map_err(|Malformed| BAD_TYPE)?;
         charset.map(|charset| Self::named(charset.shortest())).transpose()
@@ -38,7 +38,7 @@ impl Charset {
     }
 
     /// Why JSON that is not UTF-8 cannot be read.
-    pub fn invalid_json_message(self) -> &'static str {
+    pub(super) fn invalid_json_message(self) -> &'static str {
         match self {
             Self::Utf8 => "the body is not valid JSON in the UTF-8 charset",
             Self::Latin1 => "the body's charset is ISO-8859-1 (Latin-1), but JSON must be UTF-8",
@@ -47,7 +47,7 @@ impl Charset {
     }
 
     /// The value in UTF-8, where that differs.
-    pub fn decode(self, value: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn decode(self, value: &[u8]) -> Option<Vec<u8>> {
         let text = || value.iter().copied().map(char::from).collect::<String>().into_bytes();
         (self == Self::Latin1 && !value.is_ascii()).then(text)
     }

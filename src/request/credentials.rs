@@ -58,7 +58,9 @@ pub(super) fn add_alternative_cookies(
     for cookie in cookies(headers) {
         consider(cookie);
         if cookie.contains(&b' ') {
-            items(cookie, b' ').for_each(&mut consider);
+            for word in items(cookie, b' ') {
+                consider(word);
+            }
         }
     }
 }

@@ -38,7 +38,7 @@ pub(super) struct Alternatives {
 
 impl Field {
     /// What a reading of `element` sees: that element if this is a batch, and else the whole.
-    pub fn seen_by(&self, element: Option<usize>) -> Option<&Self> {
+    pub(super) fn seen_by(&self, element: Option<usize>) -> Option<&Self> {
         match element {
             Some(index) if self.batch_len > 0 => self.elements.get(&index),
             _ => Some(self),
@@ -46,7 +46,7 @@ impl Field {
     }
 
     /// The field within one element of the batch. `None`, with a fault, past the bound.
-    pub fn element(&mut self, index: usize) -> Option<&mut Self> {
+    pub(super) fn element(&mut self, index: usize) -> Option<&mut Self> {
         if self.elements.len() >= MAX_ELEMENTS && !self.elements.contains_key(&index) {
             self.alternatives.fault = Some("the batch has more than 10,000 elements that hold it");
             return None;
@@ -54,7 +54,7 @@ impl Field {
         Some(self.elements.entry(index).or_default())
     }
 
-    pub fn add(&mut self, value: Vec<u8>) {
+    pub(super) fn add(&mut self, value: Vec<u8>) {
         if self.values.len() <= MAX_REPEATS {
             self.values.push(value);
         } else if !self.values.contains(&value) {
@@ -64,7 +64,7 @@ impl Field {
 }
 
 impl Alternatives {
-    pub fn add(&mut self, value: &[u8]) {
+    pub(super) fn add(&mut self, value: &[u8]) {
         if value.is_empty() || self.list.iter().any(|known| known == value) {
             return;
         }

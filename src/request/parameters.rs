@@ -17,7 +17,7 @@ pub(super) struct Parameter<'a> {
 pub(super) struct Malformed;
 
 impl<'a> Parameterized<'a> {
-    pub fn parse(header: &'a [u8]) -> Result<Self, Malformed> {
+    pub(super) fn parse(header: &'a [u8]) -> Result<Self, Malformed> {
         let (kind, mut rest) = bare(header, b";")?;
         let mut parameters = Vec::new();
         while let [b';', item @ ..] = rest {
@@ -39,7 +39,7 @@ impl<'a> Parameterized<'a> {
     }
 
     /// A parameter, unless it has two values or comes as `name*`, which only some parsers decode.
-    pub fn get(&self, name: &str) -> Result<Option<&Parameter<'a>>, Malformed> {
+    pub(super) fn get(&self, name: &str) -> Result<Option<&Parameter<'a>>, Malformed> {
         let mut found: Option<&Parameter> = None;
         for parameter in &self.parameters {
             match crate::headers::strip_prefix_ignore_case(parameter.name, name) {
@@ -56,7 +56,7 @@ impl<'a> Parameterized<'a> {
 
 impl Parameter<'_> {
     /// The value to a parser that ends it at the first byte which needed quotes.
-    pub fn shortest(&self) -> &[u8] {
+    pub(super) fn shortest(&self) -> &[u8] {
         let is_token =
             |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
         match self.value.iter().position(|byte| !is_token(byte)) {

@@ -41,7 +41,7 @@ pub(crate) fn jwt_claim_path(payload_key: &str, claim: &str) -> String {
 }
 
 /// A property as text. A boolean is one byte and a number is eight, so a value of those lengths
-/// counts as a string only if it reads as one.
+/// counts as a string only if it reads as one. Part of the stored format: identities hold this text.
 pub(super) fn text(raw: Vec<u8>) -> Vec<u8> {
     let printable =
         |raw: &[u8]| str::from_utf8(raw).is_ok_and(|text| !text.contains(char::is_control));

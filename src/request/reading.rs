@@ -69,7 +69,7 @@ struct Choice {
 
 impl<'r, 'a> Reading<'r, 'a> {
     /// Every value as it is written.
-    pub fn literal(request: &'r Request<'a>) -> Self {
+    pub(crate) fn literal(request: &'r Request<'a>) -> Self {
         Self {
             request,
             pattern: request.pattern,
@@ -85,7 +85,7 @@ impl<'r, 'a> Reading<'r, 'a> {
     }
 
     /// The literal reading, and the start of all others.
-    pub fn first(
+    pub(crate) fn first(
         request: &'r Request<'a>,
         pattern: Option<&'a Pattern>,
         path: &'a [u8],
@@ -96,7 +96,7 @@ impl<'r, 'a> Reading<'r, 'a> {
 
     /// Calls `visit` for this reading, and then for each other that might change what it found.
     /// A batch is read element by element.
-    pub fn for_each(
+    pub(crate) fn for_each(
         mut self,
         mut visit: impl FnMut(&Self) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
@@ -143,25 +143,25 @@ impl<'r, 'a> Reading<'r, 'a> {
     }
 
     /// Whether the handler may have taken another value for an attribute that was asked for.
-    pub fn is_contested(&self) -> bool {
+    pub(crate) fn is_contested(&self) -> bool {
         self.has_read_element.get() || self.choices.borrow().iter().any(|it| it.is_contested)
     }
 
     /// The element of a batch that this reading depends on, and how many it stands for.
-    pub fn element(&self) -> Option<(usize, u64)> {
+    pub(crate) fn element(&self) -> Option<(usize, u64)> {
         let depends_on_it =
             self.has_read_element.get() && self.visibility != Visibility::PlainBodies;
         if depends_on_it { self.element } else { None }
     }
 
     /// An attribute's value as a condition sees it.
-    pub fn value(&self, attribute: &Attribute) -> Result<Option<Value<'a>>, Fault> {
+    pub(crate) fn value(&self, attribute: &Attribute) -> Result<Option<Value<'a>>, Fault> {
         Ok(self.find(attribute, true)?.map(|(_, value)| value))
     }
 
     /// The identity made of all of `attributes`. A value that cannot be read is reported before one
     /// that is missing, which `on_missing` might excuse.
-    pub fn identity(&self, attributes: &[Rc<Attribute>]) -> Result<Identity, Fault> {
+    pub(crate) fn identity(&self, attributes: &[Rc<Attribute>]) -> Result<Identity, Fault> {
         let mut identity = Identity::preallocated();
         let mut missing = None;
         for attribute in attributes {

@@ -24,7 +24,7 @@ struct Node {
 
 impl Trie {
     /// Files `index` under the pattern, with its literals as `spell` writes them.
-    pub fn add(&mut self, index: usize, pattern: &Pattern, spell: fn(&[u8]) -> Vec<u8>) {
+    pub(super) fn add(&mut self, index: usize, pattern: &Pattern, spell: fn(&[u8]) -> Vec<u8>) {
         let mut node = match &pattern.host {
             Some(host) => self.hosts.entry(host_name(host.as_bytes())).or_default(),
             None => &mut self.any_host,
@@ -43,7 +43,7 @@ impl Trie {
     }
 
     /// Calls `visit` with each list of patterns that fit the host and the path. A list is in order.
-    pub fn search<'a>(
+    pub(super) fn search<'a>(
         &self,
         host: &[u8],
         path: impl Iterator<Item = &'a [u8]> + Clone,

@@ -159,9 +159,13 @@ impl<'a> Request<'a> {
                 if let Some(index) = element
                     && found.batch_len > 0
                 {
-                    found.values.iter().for_each(|value| sent.add(value));
+                    for value in &found.values {
+                        sent.add(value);
+                    }
                     if let Some(Field { alternatives, .. }) = found.elements.get(&index) {
-                        alternatives.list.iter().for_each(|value| sent.add(value));
+                        for value in &alternatives.list {
+                            sent.add(value);
+                        }
                         sent.fault = sent.fault.or(alternatives.fault);
                     }
                 }

@@ -16,7 +16,7 @@ use onceward::request::{
 };
 
 #[derive(Clone)]
-pub struct Url {
+pub(crate) struct Url {
     host: String,
     target: String,
 }
@@ -45,7 +45,7 @@ impl FromStr for Url {
     }
 }
 
-pub fn method(text: &str) -> Result<String, &'static str> {
+pub(crate) fn method(text: &str) -> Result<String, &'static str> {
     let is_method = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphabetic());
     is_method
         .then(|| text.to_ascii_uppercase())
@@ -75,7 +75,7 @@ impl Section {
     }
 }
 
-pub fn explain(config: &Config, method: &str, url: &Url) -> String {
+pub(crate) fn explain(config: &Config, method: &str, url: &Url) -> String {
     let head = Head::new(Headers::from_iter([
         (":method", method),
         (":authority", &url.host),

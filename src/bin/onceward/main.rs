@@ -1,5 +1,7 @@
 //! The `onceward` command. It reads configs with the filter's own code.
 
+#![warn(unreachable_pub)]
+
 mod explain;
 mod render;
 mod source;

@@ -13,13 +13,13 @@ use crate::Failure;
 /// How many characters of a long line are shown on each side of the place.
 const EXCERPT: usize = 60;
 
-pub struct Source {
+pub(crate) struct Source {
     pub name: String,
     bytes: Vec<u8>,
 }
 
 impl Source {
-    pub fn read(path: &Path) -> Result<Self, Failure> {
+    pub(crate) fn read(path: &Path) -> Result<Self, Failure> {
         let (name, bytes) = if path == Path::new("-") {
             let mut bytes = Vec::new();
             ("<stdin>".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
@@ -32,11 +32,14 @@ impl Source {
     }
 
     /// Empty if the file is not text.
-    pub fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         config::text(&self.bytes).unwrap_or_default()
     }
 
-    pub fn parse<T>(&self, parse: fn(&[u8]) -> Result<T, ConfigError>) -> Result<T, Failure> {
+    pub(crate) fn parse<T>(
+        &self,
+        parse: fn(&[u8]) -> Result<T, ConfigError>,
+    ) -> Result<T, Failure> {
         parse(&self.bytes).map_err(|error| {
             Failure::Refused(match error.position {
                 Some((line, column)) => {
@@ -53,7 +56,7 @@ impl Source {
     }
 
     /// The config, which must be the filter's and not a helper's.
-    pub fn filter(&self) -> Result<Box<Config>, Failure> {
+    pub(crate) fn filter(&self) -> Result<Box<Config>, Failure> {
         match self.parse(config::parse)? {
             Plugin::Filter(config) => Ok(config),
             Plugin::Helper(_) => {
@@ -67,7 +70,7 @@ impl Source {
     }
 
     /// Messages about places in the config, in the order of the text.
-    pub fn report(
+    pub(crate) fn report(
         &self,
         level: &str,
         messages: impl IntoIterator<Item = (JsonPath, String)>,

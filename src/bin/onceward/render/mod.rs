@@ -15,7 +15,7 @@ use onceward::rate_limit::Limit;
 use onceward::request::Attribute;
 
 use options::Kubernetes;
-pub use options::Platform;
+pub(crate) use options::Platform;
 use wiring::{Role, Wiring};
 
 /// The labels in the filter's stat names.
@@ -24,7 +24,7 @@ const LABELS: [&str; 5] = ["config", "limit", "route", "outcome", "cause"];
 const APP: &str = "app";
 
 impl Platform {
-    pub fn file(&self) -> &Path {
+    pub(crate) fn file(&self) -> &Path {
         match self {
             Self::Envoy(envoy) => &envoy.file,
             Self::Istio(istio) => &istio.kubernetes.file,
@@ -34,7 +34,7 @@ impl Platform {
 }
 
 /// The YAML for `config`, which was parsed from `text`, or why the flags do not fit it.
-pub fn render(platform: &Platform, text: &str, config: &Config) -> Result<String, String> {
+pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result<String, String> {
     let rules =
         config.routes.iter().filter_map(|route| route.idempotency.as_ref()?.detach.as_ref());
     let detach: BTreeSet<&str> = rules.clone().map(|rule| rule.envoy_cluster.as_str()).collect();

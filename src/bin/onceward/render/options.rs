@@ -10,7 +10,7 @@ use serde::Serialize;
 
 #[derive(Subcommand, Serialize)]
 #[serde(untagged)]
-pub enum Platform {
+pub(crate) enum Platform {
     /// A complete Envoy bootstrap
     Envoy(Envoy),
     /// Istio manifests, for an ingress gateway or for sidecars
@@ -20,7 +20,7 @@ pub enum Platform {
 }
 
 #[derive(Args, Serialize)]
-pub struct Envoy {
+pub(crate) struct Envoy {
     /// The config file, or - for standard input
     #[serde(skip)]
     pub file: PathBuf,
@@ -49,7 +49,7 @@ pub struct Envoy {
 }
 
 #[derive(Args, Serialize)]
-pub struct Istio {
+pub(crate) struct Istio {
     #[command(flatten)]
     #[serde(flatten)]
     pub kubernetes: Kubernetes,
@@ -79,7 +79,7 @@ pub struct Istio {
 }
 
 #[derive(Args, Serialize)]
-pub struct Gateway {
+pub(crate) struct Gateway {
     #[command(flatten)]
     #[serde(flatten)]
     pub kubernetes: Kubernetes,
@@ -101,7 +101,7 @@ pub struct Gateway {
 }
 
 #[derive(Args, Serialize)]
-pub struct Kubernetes {
+pub(crate) struct Kubernetes {
     /// The config file, or - for standard input
     #[serde(skip)]
     pub file: PathBuf,
@@ -124,7 +124,7 @@ pub struct Kubernetes {
 
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Redis, for a config with store.redis")]
-pub struct Redis {
+pub(crate) struct Redis {
     /// A server; repeat it for shards or for the seeds of a Redis Cluster
     #[arg(long = "redis", value_name = "HOST:PORT")]
     pub servers: Vec<Address>,
@@ -152,17 +152,17 @@ pub struct Redis {
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub struct Address {
+pub(crate) struct Address {
     pub host: String,
     pub port: u16,
 }
 
 impl Address {
-    pub fn is_ip(&self) -> bool {
+    pub(crate) fn is_ip(&self) -> bool {
         self.host.parse::<IpAddr>().is_ok()
     }
 
-    pub fn is_loopback(&self) -> bool {
+    pub(crate) fn is_loopback(&self) -> bool {
         self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
 }

@@ -10,7 +10,7 @@ use super::yaml;
 
 /// A `WasmPlugin` that runs the filter.
 #[derive(Serialize)]
-pub struct Plugin {
+pub(super) struct Plugin {
     name: String,
     /// Empty for every port.
     pub ports: Vec<u16>,
@@ -23,7 +23,7 @@ pub struct Plugin {
 ///
 /// A sidecar authorises each port apart, and a detached call goes to one port whichever the
 /// request came to. So only that port may detach, or the others would be ways around its rules.
-pub fn plan(
+pub(super) fn plan(
     flags: &Istio,
     config: &Value,
     clusters: &BTreeSet<&str>,
@@ -84,7 +84,9 @@ fn without_detach(config: &Value) -> Value {
     let mut config = config.clone();
     remove_from(&mut config);
     if let Some(Value::Array(routes)) = config.get_mut("routes") {
-        routes.iter_mut().for_each(remove_from);
+        for route in routes {
+            remove_from(route);
+        }
     }
     config
 }

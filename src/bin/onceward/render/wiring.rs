@@ -14,7 +14,7 @@ const CONNECT_TIMEOUT: Millis = 5000;
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 #[derive(Serialize)]
-pub struct Wiring {
+pub(super) struct Wiring {
     clusters: Vec<Cluster>,
     redis: Option<Bridge>,
     detach_connect_seconds: f64,
@@ -32,7 +32,7 @@ struct Cluster {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+pub(super) enum Role {
     App,
     Detach,
     Bridge,
@@ -94,14 +94,14 @@ impl Cluster {
 
 impl Wiring {
     /// No clusters yet. `detach_timeout` is the shortest in the config.
-    pub fn new(detach_timeout: Option<Millis>) -> Self {
+    pub(super) fn new(detach_timeout: Option<Millis>) -> Self {
         let connect = detach_timeout.map_or(CONNECT_TIMEOUT, |call| call / 2);
         let detach_connect_seconds = connect.clamp(1, CONNECT_TIMEOUT) as f64 / 1000.0;
         Self { clusters: Vec::new(), redis: None, detach_connect_seconds }
     }
 
     /// Adds a cluster for the user's service, or for the demo when there is none.
-    pub fn add_service(
+    pub(super) fn add_service(
         &mut self,
         name: &str,
         role: Role,
@@ -114,7 +114,7 @@ impl Wiring {
     }
 
     /// Adds the way to Redis, with names that start with `prefix`, if the config has that store.
-    pub fn add_store(
+    pub(super) fn add_store(
         &mut self,
         prefix: &str,
         store: Option<&config::Redis>,

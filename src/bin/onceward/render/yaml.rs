@@ -13,7 +13,7 @@ const TEMPLATES: [(&str, &str); 4] = [
 ];
 
 /// Fills a template. Every string that it prints becomes one YAML scalar.
-pub fn fill(template: &str, values: Value) -> Result<String, minijinja::Error> {
+pub(super) fn fill(template: &str, values: Value) -> Result<String, minijinja::Error> {
     let mut templates = Environment::new();
     templates
         .set_syntax(SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build()?);
@@ -51,12 +51,12 @@ fn scalar(text: &str) -> String {
 }
 
 /// A config for Kubernetes, which reads it as YAML. That lacks some of JSON's escapes, so it is written afresh.
-pub fn value(config: &serde_json::Value) -> String {
+pub(super) fn value(config: &serde_json::Value) -> String {
     json(&format!("{config:#}"))
 }
 
 /// Respells valid JSON without the characters that YAML forbids or reads as line breaks.
-pub fn json(text: &str) -> String {
+pub(super) fn json(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
         match c {

@@ -5,7 +5,7 @@ use onceward::config::spec::{Spec, entries};
 
 use super::{Findings, Kind, nearest};
 
-pub fn check(spec: &Spec, found: &mut Findings) {
+pub(super) fn check(spec: &Spec, found: &mut Findings) {
     for (name, attribute) in spec.attributes.iter().flat_map(entries) {
         let at = JsonPath::default().key("attributes").key(name);
         if let Some(message) = attribute.jwt.as_ref().and_then(|claim| literal_claim(&claim.0)) {

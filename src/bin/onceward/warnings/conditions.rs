@@ -6,7 +6,7 @@ use onceward::request::{Accepted, Attribute, Condition, Source, property};
 
 use super::{Findings, Kind, Parts};
 
-pub fn check(parts: &Parts, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
     for part in &parts.limits {
         for (field, condition) in [("when", &part.limit.when), ("unless", &part.limit.unless)] {
             if let Some(condition) = condition {

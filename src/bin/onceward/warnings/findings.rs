@@ -8,9 +8,9 @@ use onceward::config::spec::entries;
 use super::{Kind, Parts, nearest};
 
 /// A place, and a message that ends in the warning's name.
-pub type Warning = (JsonPath, String);
+pub(crate) type Warning = (JsonPath, String);
 
-pub struct Findings {
+pub(super) struct Findings {
     /// Each holds for all that is written inside the object at its path.
     accepted: HashSet<(Kind, JsonPath)>,
     warnings: Vec<Warning>,
@@ -19,7 +19,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub fn new(parts: &Parts) -> Self {
+    pub(super) fn new(parts: &Parts) -> Self {
         let top = JsonPath::default();
         let attributes = parts.spec.attributes.iter().flat_map(entries);
         let attributes =
@@ -56,7 +56,7 @@ impl Findings {
         }
     }
 
-    pub fn add(&mut self, kind: Kind, at: JsonPath, message: impl AsRef<str>) {
+    pub(super) fn add(&mut self, kind: Kind, at: JsonPath, message: impl AsRef<str>) {
         if self.accepts(kind, &at) {
             return;
         }
@@ -67,7 +67,7 @@ impl Findings {
     }
 
     /// Says once what holds for all of `places`, at the first that does not accept it.
-    pub fn add_once(
+    pub(super) fn add_once(
         &mut self,
         kind: Kind,
         mut places: impl Iterator<Item = JsonPath>,
@@ -83,7 +83,7 @@ impl Findings {
         !self.accepted.is_empty() && enclosing.any(|place| self.accepted.contains(&(kind, place)))
     }
 
-    pub fn into_warnings(self) -> Vec<Warning> {
+    pub(super) fn into_warnings(self) -> Vec<Warning> {
         self.warnings
     }
 }

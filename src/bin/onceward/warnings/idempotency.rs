@@ -8,7 +8,7 @@ use super::parts::RoutePart;
 use super::patterns::unusual_method;
 use super::{Findings, Kind, Parts};
 
-pub fn check(parts: &Parts, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
     if let Some(top) = &parts.spec.idempotency {
         check_spelling(top, &JsonPath::default().key("idempotency"), found);
     }
@@ -177,5 +177,5 @@ fn no_detach(rule: &Idempotency, part: &RoutePart, found: &mut Findings) {
 }
 
 /// Said wherever the command offers `detach` or wires it in.
-pub const DETACH_SKIPS: &str = "a detached call skips the Envoy route's header rules and every later filter, \
+pub(super) const DETACH_SKIPS: &str = "a detached call skips the Envoy route's header rules and every later filter, \
     rate-limit filters too, so a client's forged x-user reaches the service even where the route overwrites it";

@@ -22,7 +22,7 @@ const CREDENTIAL_WORDS: &[&str] = &[
     "sid",
 ];
 
-pub fn check(parts: &Parts, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
     for part in &parts.limits {
         check_stability(&part.limit.by, "gets a fresh budget", &part.at.key("by"), found);
         for (attribute, _) in part.limit.when.iter().flat_map(|when| &when.0) {

@@ -3,14 +3,14 @@
 macro_rules! kinds {
     ($($kind:ident => $name:literal,)*) => {
         #[derive(Clone, Copy, Eq, Hash, PartialEq)]
-        pub enum Kind {
+        pub(super) enum Kind {
             $($kind,)*
         }
 
         impl Kind {
-            pub const ALL: &[Self] = &[$(Self::$kind,)*];
+            pub(super) const ALL: &[Self] = &[$(Self::$kind,)*];
 
-            pub fn name(self) -> &'static str {
+            pub(super) fn name(self) -> &'static str {
                 match self {
                     $(Self::$kind => $name,)*
                 }

@@ -6,9 +6,9 @@ use onceward::request::{Attribute, Source};
 use super::parts::LimitPart;
 use super::{Findings, Kind, Parts};
 
-pub fn check(parts: &Parts, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
     for LimitPart { limit, at, .. } in &parts.limits {
-        if limit.algorithm == Algorithm::TokenBucket && !limit.refund_on.is_empty() {
+        if !refunds_in_full(limit.algorithm) && !limit.refund_on.is_empty() {
             let message = "a token bucket refunds only what has not refilled since the charge, so after a slow \
                            answer it gives back little or nothing; use \"algorithm\": \"sliding_window\"";
             found.add(Kind::RefundOnBucket, at.key("refund_on"), message);
@@ -26,6 +26,13 @@ pub fn check(parts: &Parts, found: &mut Findings) {
             );
             found.add(Kind::ClientPicksQuota, at.key("quota_from"), message);
         }
+    }
+}
+
+fn refunds_in_full(algorithm: Algorithm) -> bool {
+    match algorithm {
+        Algorithm::SlidingWindow => true,
+        Algorithm::TokenBucket => false,
     }
 }
 

@@ -23,12 +23,12 @@ use onceward::config::spec::Spec;
 
 use crate::render::Platform;
 use findings::Findings;
-pub use findings::Warning;
+pub(crate) use findings::Warning;
 use kind::Kind;
 use parts::Parts;
 
 /// The warnings that the config does not accept. `platform` adds those that only `render` gives.
-pub fn find(spec: &Spec, config: &Config, platform: Option<&Platform>) -> Vec<Warning> {
+pub(crate) fn find(spec: &Spec, config: &Config, platform: Option<&Platform>) -> Vec<Warning> {
     let parts = Parts::new(spec, config);
     let mut found = Findings::new(&parts);
     attributes::check(spec, &mut found);

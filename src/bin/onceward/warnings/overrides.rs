@@ -9,7 +9,7 @@ use onceward::request::{Accepted, Condition};
 use super::parts::LimitPart;
 use super::{Findings, Kind, Parts};
 
-pub fn check(parts: &Parts, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
     for LimitPart { limit, at, .. } in &parts.limits {
         let mut earlier = Taken::default();
         if let Some(unless) = &limit.unless {

@@ -9,7 +9,7 @@ use onceward::request::{Attribute, Source};
 use super::parts::RoutePart;
 use super::{Findings, Kind, Parts};
 
-pub fn check(parts: &Parts, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
     for part in &parts.routes {
         let Some(spec) = part.spec else { continue };
         let lacking = first_lacking(part);

@@ -5,14 +5,14 @@ use onceward::config::{Config, JsonPath, Route};
 use onceward::rate_limit::Limit;
 use onceward::request::Pattern;
 
-pub struct Parts<'a> {
+pub(super) struct Parts<'a> {
     pub spec: &'a Spec,
     /// In config order, then the top level.
     pub routes: Vec<RoutePart<'a>>,
     pub limits: Vec<LimitPart<'a>>,
 }
 
-pub struct RoutePart<'a> {
+pub(super) struct RoutePart<'a> {
     /// `None` for the top level.
     pub spec: Option<&'a RouteSpec>,
     pub route: &'a Route,
@@ -20,14 +20,14 @@ pub struct RoutePart<'a> {
     pub top: &'a Spec,
 }
 
-pub struct LimitPart<'a> {
+pub(super) struct LimitPart<'a> {
     pub spec: &'a LimitSpec,
     pub limit: &'a Limit,
     pub at: JsonPath,
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(spec: &'a Spec, config: &'a Config) -> Self {
+    pub(super) fn new(spec: &'a Spec, config: &'a Config) -> Self {
         let top = JsonPath::default();
         let part = |route: &'a Route| {
             let own = spec.routes.as_ref().and_then(|routes| routes.get(route.index));
@@ -51,7 +51,7 @@ impl<'a> Parts<'a> {
 }
 
 impl<'a> RoutePart<'a> {
-    pub fn patterns(&self) -> impl Iterator<Item = (&'a Pattern, JsonPath)> {
+    pub(super) fn patterns(&self) -> impl Iterator<Item = (&'a Pattern, JsonPath)> {
         let (patterns, at) = (&self.route.patterns, self.at.key("match"));
         patterns.iter().enumerate().map(move |(index, pattern)| match patterns.len() {
             1 => (&**pattern, at.clone()),
@@ -61,7 +61,7 @@ impl<'a> RoutePart<'a> {
 
     /// The place of the `idempotency` object that has the say on a setting: the route's own if that
     /// one `sets` it, else the top level's. `None` if the default holds.
-    pub fn setter(&self, sets: impl Fn(&IdempotencySpec) -> bool) -> Option<JsonPath> {
+    pub(super) fn setter(&self, sets: impl Fn(&IdempotencySpec) -> bool) -> Option<JsonPath> {
         if self.spec.and_then(|own| own.idempotency.as_ref()).is_some_and(&sets) {
             return Some(self.at.key("idempotency"));
         }
@@ -70,7 +70,7 @@ impl<'a> RoutePart<'a> {
     }
 
     /// Where the cluster that this route detaches to is named, if it detaches.
-    pub fn detach_place(&self) -> Option<JsonPath> {
+    pub(super) fn detach_place(&self) -> Option<JsonPath> {
         self.route.idempotency.as_ref()?.detach.as_ref()?;
         let at =
             self.setter(|it| it.detach.as_ref().is_some_and(|it| it.envoy_cluster.is_some()))?;

@@ -9,7 +9,7 @@ use super::{Findings, Kind, Parts, nearest};
 const METHODS: [&str; 10] =
     ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY"];
 
-pub fn check(parts: &Parts, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
     for (pattern, at) in parts.routes.iter().flat_map(|part| part.patterns()) {
         let method = pattern.method.as_deref();
         if let Some(message) =
@@ -32,7 +32,7 @@ pub fn check(parts: &Parts, found: &mut Findings) {
 }
 
 /// `otherwise` is the advice for a word that is no misspelling of a method.
-pub fn unusual_method(method: &str, otherwise: &str) -> Option<String> {
+pub(super) fn unusual_method(method: &str, otherwise: &str) -> Option<String> {
     if METHODS.contains(&method) {
         return None;
     }

@@ -8,7 +8,7 @@ use super::parts::RoutePart;
 use super::{Findings, Kind, Parts};
 use crate::render::Platform;
 
-pub fn check(parts: &Parts, platform: &Platform, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, platform: &Platform, found: &mut Findings) {
     unverified_claim(parts.spec, platform, found);
     detach_on_any_host(parts, platform, found);
     let message = format!(

@@ -12,7 +12,7 @@ const PLACEHOLDERS: [&str; 3] = ["{code}", "{title}", "{detail}"];
 /// An `errors` object and its place.
 type Layer<'a> = (&'a Map<ErrorSpec>, JsonPath);
 
-pub fn check(parts: &Parts, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
     let top = parts.spec.errors.as_ref().map(|map| (map, JsonPath::default().key("errors")));
     if let Some(top) = &top {
         check_entries(top, found);

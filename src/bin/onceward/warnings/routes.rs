@@ -6,7 +6,7 @@ use onceward::request::{Pattern, Segment};
 
 use super::{Findings, Kind, Parts};
 
-pub fn check(parts: &Parts, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
     let mut earlier = Node::default();
     for part in &parts.routes {
         for (pattern, at) in part.patterns() {

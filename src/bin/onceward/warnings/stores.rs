@@ -5,7 +5,7 @@ use onceward::policy::OnFailure;
 
 use super::{Findings, Kind, Parts};
 
-pub fn check(parts: &Parts, found: &mut Findings) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
     match parts.spec.store.as_ref().and_then(|store| store.redis.as_ref()) {
         Some(redis) => {
             let at = JsonPath::default().key("store").key("redis");
