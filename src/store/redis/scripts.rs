@@ -1,4 +1,4 @@
-//! The arguments and replies of `limits.lua` and `keys.lua`.
+//! The two scripts in `lua/`, and the calls that run them.
 
 mod limits;
 mod records;
@@ -13,13 +13,21 @@ use super::resp::{self, Value};
 use crate::Millis;
 use crate::idempotency::Digest;
 
-pub const LIMITS: &str = include_str!("limits.lua");
-pub const KEYS: &str = include_str!("keys.lua");
+/// The script that counts a request against all of its limits in one atomic step.
+pub const LIMITS: &str = concat!(
+    include_str!("lua/sliding_window.lua"),
+    include_str!("lua/token_bucket.lua"),
+    // Last, because it calls the algorithms above.
+    include_str!("lua/limits.lua"),
+);
+/// The script that carries out one command on an operation's record.
+pub const KEYS: &str = include_str!("lua/records.lua");
 
+/// Builds the script calls of one namespace.
 pub struct Scripts {
     prefix: String,
     limits: Rc<Script>,
-    keys: Rc<Script>,
+    records: Rc<Script>,
 }
 
 struct Script {
@@ -34,7 +42,7 @@ pub struct Call {
     has_source: bool,
     /// In RESP, from the number of keys on.
     pub arguments: Vec<u8>,
-    count: usize,
+    argument_count: usize,
     /// A charge is void if it reaches the server more than this long after it was sent.
     pub(super) valid_for: Option<Millis>,
     /// Whether it may be sent again when it may or may not have been carried out.
@@ -49,7 +57,7 @@ impl Call {
             script: script.clone(),
             has_source: false,
             arguments: Vec::with_capacity(192),
-            count: 0,
+            argument_count: 0,
             valid_for: None,
             is_repeatable: true,
             reply_size: 0,
@@ -60,7 +68,7 @@ impl Call {
 
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         resp::write_bytes(&mut self.arguments, bytes);
-        self.count += 1;
+        self.argument_count += 1;
         self
     }
 
@@ -83,15 +91,18 @@ impl Call {
         self.arguments.len().saturating_add(self.reply_size)
     }
 
+    /// Whether this is an EVAL, which carries the script's text.
     pub fn has_source(&self) -> bool {
         self.has_source
     }
 
-    /// Envoy's redis_proxy does not pass SCRIPT LOAD, but EVAL loads a script too.
+    /// The same call as an EVAL, which loads the script. Envoy's redis_proxy does not pass
+    /// SCRIPT LOAD.
     pub fn with_source(self) -> Self {
         Self { has_source: true, ..self }
     }
 
+    /// Appends the command to `out`, in RESP.
     pub fn write(&self, out: &mut Vec<u8>) {
         self.write_with(None, out);
     }
@@ -103,7 +114,7 @@ impl Call {
         } else {
             ["EVALSHA", &self.script.sha1]
         };
-        resp::write_header(out, b'*', words.len() + self.count + deadline.iter().len());
+        resp::write_header(out, b'*', words.len() + self.argument_count + deadline.iter().len());
         words.iter().for_each(|word| resp::write_bytes(out, word.as_bytes()));
         out.extend_from_slice(&self.arguments);
         if let Some(time) = deadline {
@@ -113,6 +124,7 @@ impl Call {
 }
 
 impl Scripts {
+    /// Every key will start with `onceward:NAMESPACE:`.
     pub fn new(namespace: &str) -> Self {
         let script = |source| {
             Rc::new(Script { source, sha1: sha1_smol::Sha1::from(source).digest().to_string() })
@@ -120,10 +132,11 @@ impl Scripts {
         Self {
             prefix: format!("onceward:{namespace}:"),
             limits: script(LIMITS),
-            keys: script(KEYS),
+            records: script(KEYS),
         }
     }
 
+    /// Part of the stored format: the prefix, `parts`, and the hash in hex.
     fn key(&self, parts: &[&str], hash: &Digest) -> Vec<u8> {
         let mut key = Vec::with_capacity(96);
         key.extend_from_slice(self.prefix.as_bytes());

@@ -1,4 +1,4 @@
-//! The arguments and the reply of `limits.lua`.
+//! The arguments and the reply of `lua/limits.lua`.
 
 use super::{Call, Scripts};
 use crate::Millis;
@@ -8,35 +8,43 @@ use crate::store::redis::resp::Value;
 use crate::store::{Action, Charge, Counted, Failure};
 
 impl Scripts {
+    /// The call that carries out a request's charges, all or none.
     pub fn limits(&self, charges: &[Charge]) -> Call {
         let mut call = Call::new(&self.limits, charges.len());
         for charge in charges {
             call.bytes(&self.counter_key(charge));
         }
         for charge in charges {
-            add_terms(&mut call, &charge.budget, charge.action);
+            add_charge(&mut call, &charge.budget, charge.action);
         }
         call
     }
 
     pub(crate) fn counter_key(&self, charge: &Charge) -> Vec<u8> {
-        let hash = digest(&[&[letter(&charge.budget)], charge.identity.as_bytes()]);
+        let hash = digest(&[&[letter(charge.budget.algorithm)], charge.identity.as_bytes()]);
         self.key(&["l:", &charge.limit.name, ":"], &hash)
     }
 
     /// Gives back the charge that was made to this counter at this time.
     pub(crate) fn refund(&self, key: &[u8], budget: &Budget, at: Millis) -> Call {
         let mut call = Call::new(&self.limits, 1);
-        add_terms(call.bytes(key), budget, Action::Refund(at));
+        add_charge(call.bytes(key), budget, Action::Refund(at));
         call
     }
 }
 
-fn letter(budget: &Budget) -> u8 {
-    if budget.algorithm == Algorithm::SlidingWindow { b'w' } else { b'b' }
+/// Names an algorithm to the dispatch in `limits.lua`.
+///
+/// Part of the stored format: the letter is hashed into each counter's key, so changing one would
+/// reset that algorithm's counters.
+fn letter(algorithm: Algorithm) -> u8 {
+    match algorithm {
+        Algorithm::SlidingWindow => b'w',
+        Algorithm::TokenBucket => b'b',
+    }
 }
 
-fn add_terms(call: &mut Call, budget: &Budget, action: Action) {
+fn add_charge(call: &mut Call, budget: &Budget, action: Action) {
     let (name, at) = match action {
         Action::Spend => ("spend", 0),
         Action::Shadow => ("shadow", 0),
@@ -45,32 +53,34 @@ fn add_terms(call: &mut Call, budget: &Budget, action: Action) {
         Action::Reset => ("reset", 0),
     };
     // Charging twice errs on the safe side. Giving back twice would let a request too many through.
-    call.is_repeatable &= !matches!(action, Action::Refund(_) | Action::Reset);
-    // One argument for each limit: redis_proxy spends more on an argument than Lua on a match.
-    let mut terms = [name.as_bytes(), b" ", &[letter(budget)]].concat();
-    for number in [budget.quota, budget.capacity, budget.window, budget.cost, at] {
-        terms.push(b' ');
-        terms.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    if matches!(action, Action::Refund(_) | Action::Reset) {
+        call.is_repeatable = false;
     }
-    call.bytes(&terms);
+    // One argument for each limit: redis_proxy spends more on an argument than Lua on a match.
+    let mut argument = [name.as_bytes(), b" ", &[letter(budget.algorithm)]].concat();
+    for number in [budget.quota, budget.capacity, budget.window, budget.cost, at] {
+        argument.push(b' ');
+        argument.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    }
+    call.bytes(&argument);
 }
 
-/// The reply of `limits.lua` to `count` charges, if it has a standing for each.
+/// Reads the reply to `count` charges. Fails unless it has a status for each.
 pub fn standings(reply: Value, count: usize) -> Result<Vec<LimitStatus>, Failure> {
     counted(&reply, count, |_, _| ()).into_iter().collect()
 }
 
-/// The reply to each of `count` charges. `complain` is told which counters are unreadable, and why.
-pub fn counted(reply: &Value, count: usize, complain: impl Fn(usize, &str)) -> Vec<Counted> {
+/// The result of each of `count` charges. `report` is told which counters are unreadable, and why.
+pub fn counted(reply: &Value, count: usize, report: impl Fn(usize, &str)) -> Vec<Counted> {
     let (Value::List(values), Some(at)) = (reply, server_time(reply)) else {
         return vec![Err(Failure::Error); count];
     };
     if values.len() != 1 + 3 * count {
         return vec![Err(Failure::Error); count];
     }
-    let standing = |(index, [remaining, reset, wait]): (usize, &[Value; 3])| {
+    let status = |(index, [remaining, reset, wait]): (usize, &[Value; 3])| {
         if let Value::Bytes(why) = remaining {
-            complain(index, &String::from_utf8_lossy(why));
+            report(index, &String::from_utf8_lossy(why));
         }
         Some(LimitStatus {
             remaining: number(remaining)?,
@@ -79,10 +89,11 @@ pub fn counted(reply: &Value, count: usize, complain: impl Fn(usize, &str)) -> V
             at,
         })
     };
-    let lines = values[1..].as_chunks().0.iter().enumerate();
-    lines.map(|line| standing(line).ok_or(Failure::Error)).collect()
+    let triples = values[1..].as_chunks().0.iter().enumerate();
+    triples.map(|triple| status(triple).ok_or(Failure::Error)).collect()
 }
 
+/// The server's clock when it ran the script.
 pub fn server_time(reply: &Value) -> Option<Millis> {
     match reply {
         Value::List(values) => number(values.first()?),

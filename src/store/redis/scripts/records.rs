@@ -1,4 +1,4 @@
-//! The arguments and the reply of `keys.lua`.
+//! The arguments and the reply of `lua/records.lua`.
 
 use std::hash::Hasher;
 
@@ -8,10 +8,11 @@ use super::{Call, Scripts};
 use crate::idempotency::{Command, Found, Operation, Outcome, Receipt, StoredResponse};
 use crate::store::redis::resp::Value;
 
-/// Part of the stored format: after a receipt, this byte and a checksum of it and its answer.
+/// Part of the stored format: after a receipt, this byte and a checksum of it and its response.
 const CHECKSUM_FOLLOWS: u8 = 1;
 
 impl Scripts {
+    /// The call that carries out `command` on the operation's record.
     pub fn keys(&self, operation: &Operation, command: &Command) -> Call {
         let (name, ttl, lease, outcome) = match command {
             Command::Read | Command::Fetch { .. } => ("read", 0, 0, None),
@@ -24,17 +25,17 @@ impl Scripts {
             Command::Finish { ttl, outcome } => ("finish", *ttl, 0, Some(outcome)),
             Command::Bind { ttl, outcome } => ("bind", *ttl, 0, Some(outcome)),
         };
-        let mut call = Call::new(&self.keys, 1);
+        let mut call = Call::new(&self.records, 1);
         call.bytes(&self.key(&["k:"], &operation.id)).bytes(name.as_bytes());
         call.bytes(&operation.owner.to_le_bytes()).bytes(&operation.head).number(ttl).number(lease);
         if let Command::Fetch { size } = command {
             call.reply_size = *size as usize;
         }
         match outcome {
-            Some(Outcome::Done(receipt, Some(answer))) => {
+            Some(Outcome::Done(receipt, Some(response))) => {
                 let receipt = receipt.encode();
-                let sum = checksum(&receipt, answer);
-                call.bytes(&[&receipt[..], &[CHECKSUM_FOLLOWS], &sum].concat()).bytes(&answer.0);
+                let sum = checksum(&receipt, response);
+                call.bytes(&[&receipt[..], &[CHECKSUM_FOLLOWS], &sum].concat()).bytes(&response.0);
             }
             Some(Outcome::Done(receipt, None)) => _ = call.bytes(&receipt.encode()),
             Some(Outcome::Unknown) | None => {}
@@ -43,7 +44,7 @@ impl Scripts {
     }
 }
 
-/// The reply of `keys.lua`.
+/// Reads the reply to a command on a record; `None` if it is malformed.
 pub fn found(reply: Value) -> Option<Found> {
     let Value::List(values) = reply else { return None };
     let mut fields = values.into_iter();
@@ -59,34 +60,34 @@ pub fn found(reply: Value) -> Option<Found> {
     Some(Found::Ended { head, outcome })
 }
 
-fn done(receipt: Value, answer: Value) -> Option<Outcome> {
+fn done(receipt: Value, response: Value) -> Option<Outcome> {
     let stored = bytes(receipt)?;
     let (receipt, rest): (Receipt, _) = postcard::take_from_bytes(&stored).ok()?;
-    let is_intact = |answer: &StoredResponse| match rest.strip_prefix(&[CHECKSUM_FOLLOWS]) {
-        Some(sum) => sum.starts_with(&checksum(&stored[..stored.len() - rest.len()], answer)),
-        None => has_plausible_headers(answer),
+    let is_intact = |response: &StoredResponse| match rest.strip_prefix(&[CHECKSUM_FOLLOWS]) {
+        Some(sum) => sum.starts_with(&checksum(&stored[..stored.len() - rest.len()], response)),
+        None => has_plausible_headers(response),
     };
-    let answer = match answer {
+    let response = match response {
         Value::Integer(size) => Some(StoredResponse::unfetched(size.try_into().ok()?)),
-        answer => bytes(answer).map(StoredResponse).filter(is_intact),
+        response => bytes(response).map(StoredResponse).filter(is_intact),
     };
-    Some(Outcome::Done(receipt, answer))
+    Some(Outcome::Done(receipt, response))
 }
 
 /// Finds damage, not forgery: whoever can write to the server can also compute it.
-fn checksum(receipt: &[u8], answer: &StoredResponse) -> [u8; 8] {
+fn checksum(receipt: &[u8], response: &StoredResponse) -> [u8; 8] {
     let mut hasher = SipHasher13::new();
     hasher.write(receipt);
-    hasher.write(&answer.0);
+    hasher.write(&response.0);
     hasher.finish().to_le_bytes()
 }
 
-/// All that can be checked of an answer that was stored with no checksum.
-fn has_plausible_headers(answer: &StoredResponse) -> bool {
+/// All that can be checked of a response that was stored with no checksum.
+fn has_plausible_headers(response: &StoredResponse) -> bool {
     let is_plausible = |(name, value): (&[u8], &[u8])| {
         name.iter().all(u8::is_ascii_graphic) && memchr::memchr3(0, b'\r', b'\n', value).is_none()
     };
-    answer.open().is_some_and(|(headers, _)| headers.iter().all(is_plausible))
+    response.open().is_some_and(|(headers, _)| headers.iter().all(is_plausible))
 }
 
 fn bytes(value: Value) -> Option<Vec<u8>> {

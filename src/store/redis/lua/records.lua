@@ -1,21 +1,21 @@
 -- Moves the record of one operation, as src/idempotency/record.rs does.
 --
--- KEYS: the record, a hash.
--- ARGV: command, owner, head, ttl, lease, then for a finished operation its receipt and answer.
--- Reply: empty, or what a read or a lost claim found: state, head, receipt, and the answer or its size.
+-- KEYS: the record, a hash. docs/redis.md lists its fields; `answer` holds the stored response.
+-- ARGV: command, owner, head, ttl, lease, then for a finished operation its receipt and response.
+-- Reply: empty, or what a read or a lost claim found: state, head, receipt, and the response or its size.
 
 local VERSION = '1'
 -- How long a lapsed lease waits for a retry to start its grace, even beyond the ttl.
 local LAPSED_FOR = 3600000
 -- How long a withdrawn claim is remembered, in case it is still on its way. TCP gives up by then.
 local WITHDRAWN_FOR = 900000
--- A claim is told only the size of a larger answer, because its request may yet be refused.
-local SMALL_ANSWER = 16384
+-- A claim is told only the size of a larger response, because its request may yet be refused.
+local SMALL_RESPONSE = 16384
 -- Envoy buffers at most 32 MiB of a callout's response.
-local LARGEST_ANSWER = 33554432 - 4096
+local LARGEST_RESPONSE = 33554432 - 4096
 
 local key, command, owner, head = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
-local ttl, lease, receipt, answer = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6], ARGV[7]
+local ttl, lease, receipt, response = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6], ARGV[7]
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
@@ -27,7 +27,7 @@ if stored[1] and stored[1] ~= VERSION then
   if command == 'release' or command == 'abandon' then return {} end
   return redis.error_reply('ERR a record has an unknown format version')
 end
-local state, is_owner, its_head = stored[2], stored[3] == owner, stored[4]
+local state, is_owner, stored_head = stored[2], stored[3] == owner, stored[4]
 local deadline, lease_ends = tonumber(stored[5]), tonumber(stored[6])
 local withdrawn_until, is_withdrawn = tonumber(stored[8]) or 0, stored[9]
 -- Any renewal moves `lease_ends` and so ends a grace, also that of a proxy which knows of none.
@@ -37,10 +37,13 @@ local function expires()
   return math.max(deadline, is_owed_grace and lease_ends + LAPSED_FOR or lease_ends)
 end
 
+-- From here on, `state` is false for a free key, and 'unknown' for a lapsed lease. The owner of a
+-- lapsed lease may still renew or finish it.
 if state == 'abandoned' or (state and expires() <= now) then state = false end
 local is_mine = state == 'running' and is_owner
 if state == 'running' and lease_ends <= now then state = 'unknown' end
 
+-- Lua would write a large number with an exponent.
 local function digits(number) return string.format('%d', number) end
 
 -- A server out of memory refuses only a script's first write, and never an HDEL. So this comes
@@ -49,16 +52,17 @@ local function clear() redis.call('HDEL', key, 'answer', 'grace_ends') end
 
 local function write(new_state, new_deadline, new_lease_ends)
   deadline, lease_ends, is_owed_grace = new_deadline, new_lease_ends, new_state == 'running'
-  local is_urgent = is_mine and not answer
+  local is_urgent = is_mine and not response
   if is_urgent then clear() end
   redis.call('HSET', key, 'v', VERSION, 'state', new_state, 'owner', owner, 'head', head,
     'deadline', digits(deadline), 'lease_ends', digits(lease_ends))
   if stored[1] and not is_urgent then clear() end
   if receipt then redis.call('HSET', key, 'receipt', receipt) end
-  if answer then redis.call('HSET', key, 'answer', answer) end
+  if response then redis.call('HSET', key, 'answer', response) end
   redis.call('PEXPIRE', key, digits(expires() - now))
 end
 
+-- Extends a lapsed lease once, for an owner that may still be alive.
 local function start_grace()
   lease_ends, is_owed_grace = now + lease, false
   clear()
@@ -73,37 +77,43 @@ local function remember_withdrawal()
   if not state then write('abandoned', withdrawn_until, 0) end
 end
 
-local function receipt_and_answer(most)
-  -- The server's user may lack this command. Measuring the answer here then costs a copy.
+-- A response over `max_bytes` is replaced by its size, or left out if no callout could carry it.
+local function receipt_and_response(max_bytes)
+  -- The server's user may lack this command. Measuring the response here then costs a copy.
   local is_allowed, size = pcall(redis.call, 'HSTRLEN', key, 'answer')
   if not is_allowed then size = #(redis.call('HMGET', key, 'answer')[1] or '') end
-  if size <= most then return unpack(redis.call('HMGET', key, 'receipt', 'answer')) end
-  return redis.call('HMGET', key, 'receipt')[1], size <= LARGEST_ANSWER and size
+  if size <= max_bytes then return unpack(redis.call('HMGET', key, 'receipt', 'answer')) end
+  return redis.call('HMGET', key, 'receipt')[1], size <= LARGEST_RESPONSE and size
 end
 
+-- 'reclaim' is a claim that may also take over an operation whose outcome is unknown.
 local is_claim = command == 'claim' or command == 'reclaim'
 if is_claim and is_withdrawn then
+  -- The claim has arrived after its own withdrawal, and is void.
   return { 'running', head }
 elseif is_claim and not state then
   write('running', now + ttl, now + lease)
 elseif is_claim and is_mine then
+  -- The same claim, sent again because its reply was lost.
   write('running', deadline, now + lease)
-elseif command == 'reclaim' and state == 'unknown' and not is_owed_grace and its_head == head then
+elseif command == 'reclaim' and state == 'unknown' and not is_owed_grace and stored_head == head then
   write('running', deadline, now + lease)
 elseif (is_claim or command == 'read') and state then
-  if state ~= 'done' then return { state, its_head } end
-  return { state, its_head, receipt_and_answer(is_claim and SMALL_ANSWER or LARGEST_ANSWER) }
+  if state ~= 'done' then return { state, stored_head } end
+  return { state, stored_head, receipt_and_response(is_claim and SMALL_RESPONSE or LARGEST_RESPONSE) }
 elseif command == 'grace' and state == 'unknown' and is_owed_grace then
   start_grace()
 elseif command == 'renew' and is_mine then
   write('running', deadline, now + lease)
 elseif (command == 'release' or command == 'abandon') and is_mine then
+  -- Deleting the record would forget the withdrawn claims.
   if now < withdrawn_until then write('abandoned', withdrawn_until, 0) else redis.call('DEL', key) end
 elseif command == 'abandon' and state ~= 'done' then
   remember_withdrawal()
 elseif command == 'finish' and is_mine then
   write(receipt and 'done' or 'unknown', deadline, 0)
 elseif (command == 'finish' and not state) or (command == 'bind' and state ~= 'done') then
+  -- There is no claim whose deadline could be kept, so the ttl starts now.
   write(receipt and 'done' or 'unknown', now + ttl, 0)
 end
 return {}

@@ -1,0 +1,33 @@
+-- The token bucket, as in src/rate_limit/bucket.rs. limits.lua describes the three functions.
+--
+-- Stored: time, debt, window, quota. The debt is the missing tokens times the window. Each
+-- millisecond repays `quota` of it, so nothing is rounded.
+
+local function is_bucket(stored) return #stored == 4 and stored[3] ~= 0 end
+
+local function open_bucket(c, stored, now)
+  local at, debt, window = stored[1] or now, stored[2] or 0, stored[3] or c.window
+  -- Requests with several quotas may share a bucket. It refills at the faster of this request's
+  -- rate and the last charge's.
+  local quota = math.max(stored[4] or 0, c.quota)
+  -- A changed window keeps the number of missing tokens.
+  if window ~= c.window then debt = math.ceil(debt / window) * c.window end
+  -- Lua's numbers are doubles. Sums stay exact while the debt is at most 2^52.
+  debt = math.max(0, math.min(debt, 2 ^ 52) - math.max(0, now - at) * quota)
+  c.wait = math.ceil(math.max(0, debt - (c.capacity - c.cost) * c.window) / quota)
+  c.state, c.changed = { now, debt, c.window, quota }, at > now
+end
+
+local function update_bucket(c, spend, refund, now)
+  local debt, quota = c.state[2], c.state[4]
+  if spend then
+    debt, quota = debt + c.cost * c.window, c.quota
+  elseif refund then
+    -- What has refilled since the charge may have been this very charge, so it is not given twice.
+    local left = math.max(0, c.cost * c.window - math.max(0, now - refund) * quota)
+    debt = math.max(0, debt - left)
+  end
+  c.state[2], c.state[4] = debt, quota
+  local until_full = math.ceil(debt / quota)
+  return math.ceil(debt / c.window), until_full, until_full
+end
