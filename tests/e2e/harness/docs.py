@@ -1,4 +1,4 @@
-"""The configs that the documentation shows."""
+"""The configs and the commands that the documentation shows."""
 
 import json
 import re
@@ -27,3 +27,15 @@ def recipe(heading: str) -> dict[str, Any]:
     [text] = (text for *place, text in shown_configs() if place == ["recipes.md", heading])
     config: dict[str, Any] = json.loads(text)
     return config
+
+
+def fenced_blocks(page: str) -> list[tuple[str, str]]:
+    """The kind and the text of each fenced block of a page under docs/, in order."""
+    found = _HEADING_OR_BLOCK.finditer((ROOT / "docs" / page).read_text())
+    return [(block["kind"], block["text"]) for block in found if not block["heading"]]
+
+
+def shown_commands(console: str) -> list[tuple[str, str]]:
+    """Each command of a block fenced as `console`, with the output that is shown under it."""
+    entries = (entry.partition("\n") for entry in re.split(r"^\$ ", console, flags=re.M)[1:])
+    return [(command, output) for command, _, output in entries]
