@@ -3,6 +3,7 @@
 //! - [`proxy`]: Envoy, its clients and its upstream. It fails a test that breaks a rule of the host.
 //! - [`seeded`]: random histories, checked against the promises.
 //! - [`scenarios`]: named cases that need time or races.
+//! - [`stores`]: the contract that every store backend keeps.
 //!
 //! A failing history prints its seed. `SEEDS=17 cargo test --test sim` replays one, and
 //! `SEEDS=0..10000` tries more.
@@ -10,3 +11,4 @@
 mod proxy;
 mod scenarios;
 mod seeded;
+mod stores;
