@@ -1,36 +1,52 @@
 //! Safe retries and exact rate limits for any API behind Envoy or Istio.
 //!
-//! Imports point one way, down this list:
+//! Built for `wasm32`, this crate is the proxy-wasm module. As a library it has two parts:
 //!
-//! - `host`: the filter, the latch and the bridge. The only code that knows proxy-wasm.
-//! - [`exchange`]: one request's life.
-//! - [`store`]: shared data and Redis, behind one contract.
-//! - [`runtime`], [`metrics`], `room`: one worker's tasks, counters and memory, on a [`platform`].
-//! - [`config`]: JSON in, checked policy out.
-//! - [`rate_limit`], [`idempotency`], [`request`], [`reply`]: the rules, with no I/O and no clock.
+//! - [`config`] reads and checks a configuration.
+//! - [`driver`] runs one: on proxy-wasm's callbacks, or [in memory](driver::memory) with no proxy.
+//!
+//! `docs/contributing.md` has a map of the rest.
 
+#![warn(missing_docs, unreachable_pub)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
-mod buffer_budget;
-mod compat;
 pub mod config;
-pub mod exchange;
+pub mod driver;
+
+pub use decision::{LimitOutcome, RouteOutcome};
+pub use headers::Headers;
+pub use reply::{Reason, Reply};
+
+mod buffer_budget;
+#[doc(hidden)]
+mod compat;
+mod decision;
+mod engine;
+mod executor;
 mod grpc;
-pub mod headers;
 #[cfg(target_arch = "wasm32")]
 mod host;
+
+// Public for the command, the simulator and the fuzz targets. What a release had here stays.
+#[doc(hidden)]
+pub mod headers;
+#[doc(hidden)]
 pub mod idempotency;
+#[doc(hidden)]
 pub mod metrics;
-pub mod platform;
+#[doc(hidden)]
 pub mod policy;
+#[doc(hidden)]
 pub mod rate_limit;
+#[doc(hidden)]
 pub mod reply;
+#[doc(hidden)]
 pub mod request;
-pub mod runtime;
+#[doc(hidden)]
 pub mod store;
 
 #[doc(hidden)]
-pub use compat::status;
+pub use compat::{exchange, platform, runtime, status};
 
 /// A time or a span of time, in milliseconds.
 pub type Millis = u64;

@@ -129,57 +129,57 @@ fn returned(call: impl FnOnce(*mut *mut u8, *mut usize) -> u32) -> Option<Vec<u8
     })
 }
 
-pub fn header_pairs(map: MapType) -> Option<Vec<u8>> {
+pub(super) fn header_pairs(map: MapType) -> Option<Vec<u8>> {
     returned(|data, size| unsafe { proxy_get_header_map_pairs(map, data, size) })
 }
 
-pub fn set_header_pairs(map: MapType, wire: &[u8]) {
+pub(super) fn set_header_pairs(map: MapType, wire: &[u8]) {
     unsafe { proxy_set_header_map_pairs(map, wire.as_ptr(), wire.len()) };
 }
 
-pub fn has_header(map: MapType, name: &[u8]) -> bool {
+pub(super) fn has_header(map: MapType, name: &[u8]) -> bool {
     returned(|data, size| unsafe {
         proxy_get_header_map_value(map, name.as_ptr(), name.len(), data, size)
     })
     .is_some()
 }
 
-pub fn add_header(map: MapType, name: &[u8], value: &[u8]) {
+pub(super) fn add_header(map: MapType, name: &[u8], value: &[u8]) {
     unsafe {
         proxy_add_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len())
     };
 }
 
-pub fn replace_header(map: MapType, name: &[u8], value: &[u8]) {
+pub(super) fn replace_header(map: MapType, name: &[u8], value: &[u8]) {
     unsafe {
         proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len())
     };
 }
 
-pub fn remove_header(map: MapType, name: &[u8]) {
+pub(super) fn remove_header(map: MapType, name: &[u8]) {
     unsafe { proxy_remove_header_map_value(map, name.as_ptr(), name.len()) };
 }
 
-pub fn buffer(buffer: BufferType, most: usize) -> Vec<u8> {
+pub(super) fn buffer(buffer: BufferType, most: usize) -> Vec<u8> {
     let read =
         || returned(|data, size| unsafe { proxy_get_buffer_bytes(buffer, 0, most, data, size) });
     (most > 0).then(read).flatten().unwrap_or_default()
 }
 
-pub fn set_buffer(buffer: BufferType, replaced: usize, bytes: &[u8]) {
+pub(super) fn set_buffer(buffer: BufferType, replaced: usize, bytes: &[u8]) {
     unsafe { proxy_set_buffer_bytes(buffer, 0, replaced, bytes.as_ptr(), bytes.len()) };
 }
 
-pub fn property(path: &str) -> Option<Vec<u8>> {
+pub(super) fn property(path: &str) -> Option<Vec<u8>> {
     returned(|data, size| unsafe { proxy_get_property(path.as_ptr(), path.len(), data, size) })
 }
 
-pub fn set_property(name: &str, value: &[u8]) {
+pub(super) fn set_property(name: &str, value: &[u8]) {
     unsafe { proxy_set_property(name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
 }
 
 /// Makes a property last for the client's whole request, across internal redirects.
-pub fn declare_for_request(name: &str) {
+pub(super) fn declare_for_request(name: &str) {
     // Envoy's DeclarePropertyArguments in protobuf: field 1 is the name, which is shorter than 128
     // bytes, and field 5 the life span, DownstreamRequest.
     let message = [&[0x0a, name.len() as u8], name.as_bytes(), &[0x28, 1]].concat();
@@ -190,7 +190,7 @@ pub fn declare_for_request(name: &str) {
     });
 }
 
-pub fn shared_data(key: &[u8]) -> Option<(Vec<u8>, u32)> {
+pub(super) fn shared_data(key: &[u8]) -> Option<(Vec<u8>, u32)> {
     let mut cas = 0;
     let value = returned(|data, size| unsafe {
         proxy_get_shared_data(key.as_ptr(), key.len(), data, size, &raw mut cas)
@@ -199,7 +199,7 @@ pub fn shared_data(key: &[u8]) -> Option<(Vec<u8>, u32)> {
 }
 
 /// False if another worker wrote first.
-pub fn set_shared_data(key: &[u8], value: &[u8], cas: u32) -> bool {
+pub(super) fn set_shared_data(key: &[u8], value: &[u8], cas: u32) -> bool {
     unsafe {
         proxy_set_shared_data(key.as_ptr(), key.len(), value.as_ptr(), value.len(), cas)
             != CAS_MISMATCH
@@ -207,21 +207,27 @@ pub fn set_shared_data(key: &[u8], value: &[u8], cas: u32) -> bool {
 }
 
 /// A queue whose every message calls back the current root, on this thread.
-pub fn new_queue() -> u32 {
+pub(super) fn new_queue() -> u32 {
     let (name, mut queue) = (format!("onceward-{:x}", random()), 0);
     unsafe { proxy_register_shared_queue(name.as_ptr(), name.len(), &raw mut queue) };
     queue
 }
 
-pub fn enqueue(queue: u32, message: &[u8]) {
+pub(super) fn enqueue(queue: u32, message: &[u8]) {
     unsafe { proxy_enqueue_shared_queue(queue, message.as_ptr(), message.len()) };
 }
 
-pub fn dequeue(queue: u32) -> Option<Vec<u8>> {
+pub(super) fn dequeue(queue: u32) -> Option<Vec<u8>> {
     returned(|data, size| unsafe { proxy_dequeue_shared_queue(queue, data, size) })
 }
 
-pub fn reply(status: u16, details: &str, headers: &[u8], body: &[u8], grpc_status: Option<u32>) {
+pub(super) fn reply(
+    status: u16,
+    details: &str,
+    headers: &[u8],
+    body: &[u8],
+    grpc_status: Option<u32>,
+) {
     let grpc_status = grpc_status.map_or(-1, u32::cast_signed);
     let (text, wire) = (details.as_ptr(), headers.as_ptr());
     unsafe {
@@ -238,45 +244,45 @@ pub fn reply(status: u16, details: &str, headers: &[u8], body: &[u8], grpc_statu
     };
 }
 
-pub fn resume(stream: StreamType) {
+pub(super) fn resume(stream: StreamType) {
     proxy_continue_stream(stream);
 }
 
-pub fn close(stream: StreamType) {
+pub(super) fn close(stream: StreamType) {
     proxy_close_stream(stream);
 }
 
 /// Aims the hostcalls of the rest of this callback at another context. False if that is gone.
-pub fn enter(context: u32) -> bool {
+pub(super) fn enter(context: u32) -> bool {
     proxy_set_effective_context(context) == OK
 }
 
-pub fn set_tick(period: u32) {
+pub(super) fn set_tick(period: u32) {
     proxy_set_tick_period_milliseconds(period);
 }
 
-pub fn define_metric(kind: MetricType, name: &str) -> u32 {
+pub(super) fn define_metric(kind: MetricType, name: &str) -> u32 {
     let mut id = 0;
     unsafe { proxy_define_metric(kind, name.as_ptr(), name.len(), &raw mut id) };
     id
 }
 
-pub fn increment_metric(id: u32, by: u64) {
+pub(super) fn increment_metric(id: u32, by: u64) {
     proxy_increment_metric(id, by.cast_signed());
 }
 
-pub fn record_metric(id: u32, value: u64) {
+pub(super) fn record_metric(id: u32, value: u64) {
     proxy_record_metric(id, value);
 }
 
-pub fn random() -> u64 {
+pub(super) fn random() -> u64 {
     let mut bytes = [0; 8];
     unsafe { random_get(bytes.as_mut_ptr(), bytes.len()) };
     u64::from_le_bytes(bytes)
 }
 
 /// Unlike the SDK's clock, this one never steps.
-pub fn monotonic_millis() -> u64 {
+pub(super) fn monotonic_millis() -> u64 {
     let mut nanos = 0;
     unsafe { clock_time_get(MONOTONIC_CLOCK, 0, &raw mut nanos) };
     nanos / 1_000_000

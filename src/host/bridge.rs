@@ -6,7 +6,7 @@ use proxy_wasm::types::{Action, BufferType, StreamType};
 use super::abi;
 use crate::store::redis::bridge::{Framing, OutOfStep};
 
-pub struct Bridge {
+pub(super) struct Bridge {
     /// Gone once the connection is being closed.
     framing: Option<Framing>,
 }

@@ -10,8 +10,8 @@ use proxy_wasm::types::{BufferType, MapType, MetricType, Status, StreamType};
 
 use super::{abi, latch};
 use crate::Millis;
+use crate::driver::proxy_wasm::{MetricKind, Platform, SharedData, Side, StreamId, Streams};
 use crate::headers::Headers;
-use crate::platform::{MetricKind, Platform, SharedData, Side, StreamId, Streams};
 use crate::reply::Reply;
 
 thread_local! {
@@ -20,7 +20,7 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub struct Envoy {
+pub(super) struct Envoy {
     /// In a root callback, the context that hostcalls are aimed at. A stream's callback touches only that stream.
     aimed_at: Cell<Option<u32>>,
     clock: Cell<Millis>,
@@ -30,12 +30,12 @@ pub struct Envoy {
 
 impl Envoy {
     /// Call it in a root callback: Envoy heeds only a root's declaration of a property.
-    pub fn new(namespace: &str) -> Self {
+    pub(super) fn new(namespace: &str) -> Self {
         abi::declare_for_request(&hop_property(namespace));
         Self::default()
     }
 
-    pub fn in_root(&self, root: u32, callback: impl FnOnce()) {
+    pub(super) fn in_root(&self, root: u32, callback: impl FnOnce()) {
         self.aimed_at.set(Some(root));
         callback();
         self.aim(root);

@@ -5,16 +5,16 @@ use std::rc::Rc;
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::Action;
 
-use crate::exchange::{Exchange, Next, Worker};
+use crate::driver::proxy_wasm::{Exchange, Next, Worker};
 
-pub struct Filter {
+pub(super) struct Filter {
     worker: Rc<Worker>,
     id: u32,
     exchange: Option<Exchange>,
 }
 
 impl Filter {
-    pub fn new(worker: Rc<Worker>, id: u32) -> Self {
+    pub(super) fn new(worker: Rc<Worker>, id: u32) -> Self {
         Self { worker, id, exchange: None }
     }
 

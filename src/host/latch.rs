@@ -21,43 +21,43 @@ const MARKED: u8 = b'?';
 const HELD: u8 = b'!';
 
 /// The filter's side. The method is changed so that a missing latch cannot run the operation.
-pub fn mark(method: &[u8]) {
+pub(super) fn mark(method: &[u8]) {
     abi::set_property(STATE, &[&[MARKED], method].concat());
     abi::replace_header(REQUEST, HEADER, b"");
     abi::replace_header(REQUEST, b":method", b"OPTIONS");
 }
 
 /// The queue and the context of the latch that holds the current request.
-pub fn holder() -> Option<(u32, [u8; 4])> {
+pub(super) fn holder() -> Option<(u32, [u8; 4])> {
     let state = abi::property(STATE)?;
     let (queue, context) = state.strip_prefix(&[HELD])?.split_first_chunk()?;
     Some((u32::from_le_bytes(*queue), context.try_into().ok()?))
 }
 
 /// Resuming inside a body callback would send the request without its body, hence the queue.
-pub fn release() {
+pub(super) fn release() {
     if let Some((queue, context)) = holder() {
         abi::enqueue(queue, &context);
     }
 }
 
 /// The latch's side of [`release`].
-pub fn resume(message: &[u8]) {
+pub(super) fn resume(message: &[u8]) {
     if message.try_into().is_ok_and(|context| abi::enter(u32::from_le_bytes(context))) {
         abi::resume(StreamType::HttpRequest);
     }
 }
 
 /// Registered on first use, so on the thread that serves the requests.
-pub type Queue = OnceCell<u32>;
+pub(super) type Queue = OnceCell<u32>;
 
-pub struct Latch {
+pub(super) struct Latch {
     queue: Rc<Queue>,
     id: u32,
 }
 
 impl Latch {
-    pub fn new(queue: Rc<Queue>, id: u32) -> Self {
+    pub(super) fn new(queue: Rc<Queue>, id: u32) -> Self {
         Self { queue, id }
     }
 }

@@ -9,33 +9,32 @@ use super::bridge::Bridge;
 use super::envoy::Envoy;
 use super::filter::Filter;
 use super::{abi, latch};
-use crate::config::{self, Plugin, Role};
-use crate::exchange::Worker;
+use crate::config::{self, Plugin};
+use crate::driver::proxy_wasm::{Message, Worker};
 use crate::headers::Headers;
-use crate::platform::Message;
 
-pub struct Root {
+pub(super) struct Root {
     id: u32,
-    duty: Duty,
+    role: Role,
     /// Envoy wants this root gone, and is waiting for its calls to end.
     is_leaving: bool,
 }
 
-enum Duty {
-    None,
+enum Role {
+    Unconfigured,
     Filter(Rc<Worker>, Rc<Envoy>),
     Latch(Rc<latch::Queue>),
     Bridge,
 }
 
 impl Root {
-    pub fn new(id: u32) -> Self {
-        Self { id, duty: Duty::None, is_leaving: false }
+    pub(super) fn new(id: u32) -> Self {
+        Self { id, role: Role::Unconfigured, is_leaving: false }
     }
 
     /// Runs a root callback of the filter. Returns whether nothing is left in flight.
     fn run(&self, callback: impl FnOnce(&Rc<Worker>)) -> bool {
-        let Duty::Filter(worker, envoy) = &self.duty else { return true };
+        let Role::Filter(worker, envoy) = &self.role else { return true };
         envoy.in_root(self.id, || callback(worker));
         if self.is_leaving && worker.is_idle() {
             worker.close();
@@ -55,12 +54,12 @@ impl Context for Root {
         // A call can end with no headers at all.
         let headers =
             (headers > 0).then(|| abi::header_pairs(MapType::HttpCallResponseHeaders)).flatten();
-        let answer = headers.and_then(Headers::from_wire);
-        let answer = answer.map(|headers| Message {
+        let response = headers.and_then(Headers::from_wire);
+        let response = response.map(|headers| Message {
             headers,
             body: abi::buffer(BufferType::HttpCallResponseBody, size),
         });
-        self.serve(|worker| worker.on_answer(token, answer));
+        self.serve(|worker| worker.on_answer(token, response));
     }
 
     /// Destroying a root cancels its calls, so a config update waits for detached requests.
@@ -73,16 +72,16 @@ impl Context for Root {
 impl RootContext for Root {
     fn on_configure(&mut self, size: usize) -> bool {
         // One update calls this several times, always with the same config.
-        if !matches!(self.duty, Duty::None) {
+        if !matches!(self.role, Role::Unconfigured) {
             return true;
         }
-        self.duty = match config::parse(&abi::buffer(BufferType::PluginConfiguration, size)) {
+        self.role = match config::parse(&abi::buffer(BufferType::PluginConfiguration, size)) {
             Ok(Plugin::Filter(config)) => {
                 let envoy = Rc::new(Envoy::new(&config.namespace));
-                Duty::Filter(Worker::new(*config, envoy.clone()), envoy)
+                Role::Filter(Worker::new(*config, envoy.clone()), envoy)
             }
-            Ok(Plugin::Helper(Role::Latch)) => Duty::Latch(Rc::default()),
-            Ok(Plugin::Helper(Role::Bridge)) => Duty::Bridge,
+            Ok(Plugin::Helper(config::Role::Latch)) => Role::Latch(Rc::default()),
+            Ok(Plugin::Helper(config::Role::Bridge)) => Role::Bridge,
             Err(error) => {
                 log::error!("config refused: {error}");
                 return false;
@@ -98,14 +97,14 @@ impl RootContext for Root {
     fn on_queue_ready(&mut self, queue: u32) {
         // Each message has a callback of its own.
         let message = abi::dequeue(queue);
-        match self.duty {
-            Duty::Latch(_) => latch::resume(&message.unwrap_or_default()),
+        match self.role {
+            Role::Latch(_) => latch::resume(&message.unwrap_or_default()),
             _ => self.serve(|worker| worker.on_nudge()),
         }
     }
 
     fn get_type(&self) -> Option<ContextType> {
-        Some(if matches!(self.duty, Duty::Bridge) {
+        Some(if matches!(self.role, Role::Bridge) {
             ContextType::StreamContext
         } else {
             ContextType::HttpContext
@@ -113,10 +112,10 @@ impl RootContext for Root {
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
-        match &self.duty {
-            Duty::Filter(worker, _) => Some(Box::new(Filter::new(worker.clone(), id))),
-            Duty::Latch(queue) => Some(Box::new(latch::Latch::new(queue.clone(), id))),
-            Duty::None | Duty::Bridge => None,
+        match &self.role {
+            Role::Filter(worker, _) => Some(Box::new(Filter::new(worker.clone(), id))),
+            Role::Latch(queue) => Some(Box::new(latch::Latch::new(queue.clone(), id))),
+            Role::Unconfigured | Role::Bridge => None,
         }
     }
 

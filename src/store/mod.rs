@@ -1,61 +1,48 @@
-//! Where counters and records are kept: Envoy's shared data, or Redis.
+//! Where counters and records are kept, and what happens when that place fails.
 //!
-//! Every call is a request and a later answer, although shared data answers at once.
+//! From the bottom up:
+//!
+//! - A `Backend` carries out one command at a time: [`shared`] data, or [`redis`].
+//! - A [`Store`] is one worker's backends, with the work that outlasts requests: leases and late writes.
+//! - A `Session` is one request's use of the store. It applies `on_store_failure`, and hands out
+//!   the permits that the request must settle.
 
+mod all_or_none;
+mod backend;
+mod backlog;
+mod charge;
+mod claim_permit;
+mod leases;
+mod limit_checks;
+mod limit_permit;
 pub mod redis;
+mod session;
 pub mod shared;
 
+use std::cell::Cell;
 use std::rc::Rc;
 
-use crate::Millis;
-use crate::config::Config;
-use crate::idempotency::{Command, Found, Operation};
-use crate::metrics::Metrics;
-use crate::rate_limit::{Budget, Limit, LimitStatus};
-use crate::request::Identity;
-use crate::runtime::Runtime;
+pub use all_or_none::is_admitted;
+pub use charge::{Action, Charge, Counted};
+pub(crate) use claim_permit::{Claim, ClaimPermit, Completion};
+pub(crate) use limit_checks::{LimitCheck, LimitChecks};
+pub(crate) use limit_permit::{LimitPermit, Settlement};
+pub(crate) use session::Session;
 
 pub use crate::policy::{Failure, OnFailure};
 
-/// One request's business with one counter.
-#[derive(Clone, Copy)]
-pub struct Charge<'a> {
-    pub limit: &'a Limit,
-    pub identity: &'a Identity,
-    pub budget: Budget,
-    pub action: Action,
-}
+use crate::buffer_budget::BufferBudget;
+use crate::config::Config;
+use crate::executor::Executor;
+use crate::idempotency::{Command, Found, Operation};
+use crate::metrics::Metrics;
+use backend::{Backend, Urgency};
+use backlog::Backlog;
+use leases::Leases;
+use redis::{Redis, Transport};
+use shared::{KeyValue, Shared};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Action {
-    /// Spends if every `Spend` of the request fits.
-    Spend,
-    /// Likewise, but never stands in the way of the others.
-    Shadow,
-    Peek,
-    /// Gives back the charge made at this time.
-    Refund(Millis),
-    Reset,
-}
-
-impl Action {
-    fn spends(self) -> bool {
-        matches!(self, Self::Spend | Self::Shadow)
-    }
-
-    fn is_refused_by(self, counted: &Counted) -> bool {
-        self == Self::Spend && counted.is_ok_and(|standing| !standing.fits())
-    }
-}
-
-/// The answer to one [`Charge`].
-pub type Counted = Result<LimitStatus, Failure>;
-
-/// Whether a request's `Spend`s went through: none of them found its counter short.
-pub fn is_admitted(charges: &[Charge], counted: &[Counted]) -> bool {
-    !charges.iter().zip(counted).any(|(charge, counted)| charge.action.is_refused_by(counted))
-}
-
+/// Which of a store's backends to use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Place {
     /// The configured store.
@@ -64,92 +51,118 @@ pub enum Place {
     Local,
 }
 
+/// What a driver gives a worker to run on.
+pub(crate) struct Services {
+    pub executor: Rc<Executor>,
+    pub metrics: Rc<Metrics>,
+    pub buffers: BufferBudget,
+    pub shared_data: Rc<dyn KeyValue>,
+    /// Without one, everything is kept in shared data, whatever the config says.
+    pub transport: Option<Rc<dyn Transport>>,
+}
+
 pub struct Store {
-    shared: shared::Shared,
-    redis: Option<Rc<redis::Redis>>,
+    primary: Box<dyn Backend>,
+    /// Only where the primary is remote.
+    local: Option<Box<dyn Backend>>,
+    executor: Rc<Executor>,
     metrics: Rc<Metrics>,
+    buffers: BufferBudget,
+    leases: Leases,
+    backlog: Backlog,
+    next_owner: Cell<u64>,
 }
 
 impl Store {
-    pub fn new(config: &Config, runtime: &Rc<Runtime>, metrics: &Rc<Metrics>) -> Self {
-        let redis = |it: &crate::config::Redis| {
-            redis::Redis::new(it.clone(), &config.namespace, runtime.clone(), metrics.clone())
+    pub(crate) fn open(config: &Config, services: Services) -> Self {
+        let Services { executor, metrics, buffers, shared_data, transport } = services;
+        let shared: Box<dyn Backend> =
+            Box::new(Shared::on(shared_data.clone(), config, metrics.clone()));
+        let (primary, local): (Box<dyn Backend>, _) = match (&config.redis, transport) {
+            (Some(redis), Some(transport)) => {
+                let (executor, metrics) = (executor.clone(), metrics.clone());
+                let redis =
+                    Redis::on(transport, redis.clone(), &config.namespace, executor, metrics);
+                (Box::new(redis), Some(shared))
+            }
+            _ => (shared, None),
         };
         Self {
-            shared: shared::Shared::open(config, runtime.platform.clone(), metrics.clone()),
-            redis: config.redis.as_ref().map(redis).map(Rc::new),
-            metrics: metrics.clone(),
+            primary,
+            local,
+            executor,
+            metrics,
+            buffers,
+            leases: Leases::default(),
+            backlog: Backlog::default(),
+            next_owner: Cell::new(shared_data.random()),
         }
     }
 
-    /// Whether [`Place::Local`] is another store than the primary.
+    /// Whether [`Place::Local`] is another backend than the primary.
     pub fn is_remote(&self) -> bool {
-        self.redis.is_some()
-    }
-
-    /// Whether one key's server can fail while another's works.
-    pub(crate) fn is_sharded(&self) -> bool {
-        self.redis.as_ref().is_some_and(|redis| redis.is_sharded())
+        self.local.is_some()
     }
 
     /// Whether a command sent now, before the clock is read again, would leave this proxy.
     pub fn is_calling(&self) -> bool {
-        self.redis.as_ref().is_some_and(|redis| !redis.is_short_circuited())
+        self.is_remote() && !self.primary.is_short_circuited()
     }
 
     /// Carries out a request's charges, spending on all of its limits or on none.
     pub async fn count(&self, place: Place, charges: &[Charge<'_>]) -> Vec<Counted> {
-        let counted = match self.redis_at(place) {
-            // Boxed, so that requests on shared data do not carry this future's size.
-            Some(redis) => Box::pin(redis.count(charges)).await,
-            None => self.shared.count(charges),
-        };
+        let counted = self.backend(place).count(charges).await;
         if let Some(failure) = counted.iter().find_map(|counted| counted.err()) {
             self.metrics.store_failed(failure);
         }
         counted
     }
 
+    /// Carries out a command on a record, for a request that is waiting.
     pub async fn apply(
         &self,
         place: Place,
         operation: &Operation,
         command: &Command,
     ) -> Result<Found, Failure> {
-        self.carry_out(place, operation, command, true).await
+        self.counting_failure(self.backend(place).apply(operation, command, Urgency::Awaited).await)
     }
 
-    /// For a command that no request is waiting for.
+    /// The same for a command that no request is waiting for.
     pub async fn apply_in_background(
         &self,
         place: Place,
         operation: &Operation,
         command: &Command,
     ) -> Result<Found, Failure> {
-        self.carry_out(place, operation, command, false).await
-    }
-
-    async fn carry_out(
-        &self,
-        place: Place,
-        operation: &Operation,
-        command: &Command,
-        is_awaited: bool,
-    ) -> Result<Found, Failure> {
-        let found = match self.redis_at(place) {
-            Some(redis) => Box::pin(redis.apply(operation, command, is_awaited)).await,
-            None => self.shared.apply(operation, command),
-        };
-        found.inspect_err(|failure| self.metrics.store_failed(*failure))
+        let found = self.backend(place).apply(operation, command, Urgency::Background).await;
+        self.counting_failure(found)
     }
 
     /// Housekeeping, a few times a second.
     pub fn maintain(&self) {
-        self.shared.maintain();
-        self.redis.iter().for_each(|redis| redis.maintain());
+        if let Some(local) = &self.local {
+            local.maintain();
+        }
+        self.primary.maintain();
     }
 
-    fn redis_at(&self, place: Place) -> Option<&Rc<redis::Redis>> {
-        self.redis.as_ref().filter(|_| place == Place::Primary)
+    /// A token that no other claim has, on this worker or another.
+    pub(crate) fn new_owner(&self) -> u64 {
+        self.next_owner.replace(self.next_owner.get().wrapping_add(1))
+    }
+
+    fn backend(&self, place: Place) -> &dyn Backend {
+        match (place, &self.local) {
+            (Place::Local, Some(local)) => &**local,
+            _ => &*self.primary,
+        }
+    }
+
+    fn counting_failure(&self, found: Result<Found, Failure>) -> Result<Found, Failure> {
+        if let Err(failure) = found {
+            self.metrics.store_failed(failure);
+        }
+        found
     }
 }

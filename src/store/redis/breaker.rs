@@ -11,18 +11,18 @@ const PROBE_EVERY: Millis = 1000;
 const LOG_EVERY: Millis = 10_000;
 
 #[derive(Default)]
-pub struct Breaker {
+pub(super) struct Breaker {
     failures_in_a_row: Cell<u32>,
     next_probe: Cell<Millis>,
     next_log: Cell<Millis>,
 }
 
 impl Breaker {
-    pub fn is_open(&self, now: impl Fn() -> Millis) -> bool {
+    pub(super) fn is_open(&self, now: impl Fn() -> Millis) -> bool {
         self.is_tripped() && now() < self.next_probe.get()
     }
 
-    pub fn admits(&self, now: impl Fn() -> Millis) -> bool {
+    pub(super) fn admits(&self, now: impl Fn() -> Millis) -> bool {
         let admits = !self.is_open(&now);
         if admits && self.is_tripped() {
             self.next_probe.set(now() + PROBE_EVERY);
@@ -30,7 +30,7 @@ impl Breaker {
         admits
     }
 
-    pub fn record(&self, answered: bool, cluster: &str, now: Millis) {
+    pub(super) fn record(&self, answered: bool, cluster: &str, now: Millis) {
         let was_tripped = self.is_tripped();
         self.failures_in_a_row.set(if answered {
             0
@@ -48,7 +48,7 @@ impl Breaker {
     }
 
     /// Logs an error, now and then.
-    pub fn report(&self, error: &str, now: Millis) {
+    pub(super) fn report(&self, error: &str, now: Millis) {
         if now >= self.next_log.get() {
             self.next_log.set(now + LOG_EVERY);
             log::warn!("Redis failed: {error}");
@@ -61,7 +61,7 @@ impl Breaker {
 }
 
 /// What kind of failure an error reply is.
-pub fn failure_of(error: &str) -> Failure {
+pub(super) fn failure_of(error: &str) -> Failure {
     // The last two are the words of Envoy's redis_proxy.
     match error {
         _ if error.contains("OOM") => Failure::Full,

@@ -3,15 +3,14 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use super::Transport;
 use super::clock::ServerClock;
 use super::resp::{self, Value};
 use super::silence::{Callout, Silence};
 use super::window::Window;
 use crate::Millis;
 use crate::config;
-use crate::headers::Headers;
-use crate::platform::Message;
-use crate::runtime::Runtime;
+use crate::executor::Executor;
 
 /// Added to `timeout` for Envoy's timer on a callout, which is only a backstop: [`Silence`] keeps
 /// the deadline, and redis_proxy's `op_timeout` ends the callouts to a hung server.
@@ -21,12 +20,13 @@ const TIME_FOR_A_MIB: Millis = 32;
 /// Half of the time by which the rendered `op_timeout` exceeds `timeout`.
 const STALL: Millis = 500;
 
-pub struct Channel {
+pub(super) struct Channel {
     pub config: config::Redis,
-    pub runtime: Rc<Runtime>,
+    pub executor: Rc<Executor>,
     pub silence: Rc<Silence>,
     pub window: Rc<Window>,
     pub clock: ServerClock,
+    transport: Rc<dyn Transport>,
     sent: Cell<u64>,
     in_flight: Cell<usize>,
     /// Callouts up to this number may have lost their connection through no fault of the server.
@@ -35,13 +35,18 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(config: config::Redis, runtime: Rc<Runtime>) -> Rc<Self> {
+    pub(super) fn new(
+        config: config::Redis,
+        executor: Rc<Executor>,
+        transport: Rc<dyn Transport>,
+    ) -> Rc<Self> {
         Rc::new(Self {
-            silence: Silence::new(runtime.clone(), config.timeout),
-            window: Window::new(runtime.clone()),
+            silence: Silence::new(executor.clone(), config.timeout),
+            window: Window::new(),
             clock: ServerClock::default(),
             config,
-            runtime,
+            executor,
+            transport,
             sent: Cell::new(0),
             in_flight: Cell::new(0),
             cut_through: Cell::new(0),
@@ -50,38 +55,32 @@ impl Channel {
     }
 
     /// For a callout that is about to move `size` bytes, there and back.
-    pub fn begin(&self, commands: usize, size: usize) -> Callout {
+    pub(super) fn begin(&self, commands: usize, size: usize) -> Callout {
         self.sent.set(self.sent.get() + 1);
         Callout {
             number: self.sent.get(),
             commands: commands as u64,
-            sent: self.runtime.now(),
+            sent: self.executor.now(),
             counted: self.silence.counted(),
-            patience: self.config.timeout + (size >> 20) as u64 * TIME_FOR_A_MIB,
+            timeout: self.config.timeout + (size >> 20) as u64 * TIME_FOR_A_MIB,
         }
     }
 
-    pub fn in_flight(&self) -> usize {
+    pub(super) fn in_flight(&self) -> usize {
         self.in_flight.get()
     }
 
-    /// One reply for each of `count` commands, or none at all. A callout that fails takes its
-    /// connection to the bridge with it, so a late reply has nobody to be mistaken for.
-    pub async fn exchange(&self, commands: Vec<u8>, count: usize) -> Option<Vec<Value>> {
-        let path = ["/", itoa::Buffer::new().format(count)].concat();
-        let headers =
-            Headers::from_iter([(":method", "POST"), (":path", &path), (":authority", "redis")]);
-        let (request, timeout) = (Message { headers, body: commands }, self.config.timeout);
+    /// One reply for each of `count` commands, or none at all.
+    pub(super) async fn exchange(&self, commands: Vec<u8>, count: usize) -> Option<Vec<Value>> {
+        let (cluster, timeout) = (&self.config.envoy_cluster, self.config.timeout + BACKSTOP);
         self.in_flight.set(self.in_flight.get() + 1);
-        let answer =
-            self.runtime.call(&self.config.envoy_cluster, request, timeout + BACKSTOP).await;
+        let replies = self.transport.exchange(cluster, commands, count, timeout).await;
         self.in_flight.set(self.in_flight.get() - 1);
-        let answer = answer.ok().filter(|answer| answer.headers.status() == 200)?;
-        resp::read_all(&answer.body).filter(|replies| replies.len() == count)
+        resp::read_all(&replies?).filter(|replies| replies.len() == count)
     }
 
     /// Sends a command that makes the server close the connection, and returns its reply.
-    pub async fn cut(&self, command: &[u8]) -> Option<Value> {
+    pub(super) async fn cut(&self, command: &[u8]) -> Option<Value> {
         self.is_cutting.set(true);
         // The second copy is never read. Its failure shows that redis_proxy has seen the close.
         let replies = self.exchange(command.repeat(2), 2).await;
@@ -91,10 +90,10 @@ impl Channel {
     }
 
     /// Whether a callout that failed before it was overdue did so because of this proxy.
-    pub fn is_to_blame(&self, callout: Callout, now: Millis) -> bool {
+    pub(super) fn is_to_blame(&self, callout: Callout, now: Millis) -> bool {
         // Only a busy worker is not overdue by now. redis_proxy's own timer makes no such allowance,
         // and drops the connection with every callout that is on it.
-        if now.saturating_sub(callout.sent) > callout.patience + STALL {
+        if now.saturating_sub(callout.sent) > callout.timeout + STALL {
             self.cut_through.set(self.sent.get());
         }
         self.is_cutting.get() || callout.number <= self.cut_through.get()

@@ -8,14 +8,15 @@ use super::link::{Failed, Link};
 use super::refusals::Refusals;
 use super::resp::Value;
 use super::scripts::{self, Call, Scripts};
-use crate::rate_limit::LimitStatus;
-use crate::runtime::Promise;
-use crate::store::{Action, Charge, Counted, Failure, is_admitted};
+use crate::executor::Promise;
+use crate::policy::Failure;
+use crate::store::all_or_none::{CheckThenUndo, is_refusal, refund_for};
+use crate::store::charge::{Action, Charge, Counted};
 
 /// After this many tries that came too late, a charge goes with no deadline.
 const TRIES_WITH_DEADLINE: u64 = 2;
 
-pub struct Counters {
+pub(super) struct Counters {
     channel: Rc<Channel>,
     link: Rc<Link>,
     background: Rc<Link>,
@@ -26,7 +27,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub fn new(
+    pub(super) fn new(
         channel: Rc<Channel>,
         link: Rc<Link>,
         background: Rc<Link>,
@@ -37,16 +38,16 @@ impl Counters {
         Self { channel, link, background, scripts, refusals, is_sharded }
     }
 
-    pub fn is_sharded(&self) -> bool {
+    pub(super) fn is_sharded(&self) -> bool {
         self.is_sharded.get()
     }
 
-    pub fn maintain(&self) {
-        self.refusals.forget_old(self.channel.runtime.now());
+    pub(super) fn maintain(&self) {
+        self.refusals.forget_old(self.channel.executor.now());
     }
 
-    pub async fn count(&self, charges: &[Charge<'_>]) -> Vec<Counted> {
-        let (call, asked) = (self.scripts.limits(charges), self.channel.runtime.now());
+    pub(super) async fn count(&self, charges: &[Charge<'_>]) -> Vec<Counted> {
+        let (call, asked) = (self.scripts.limits(charges), self.channel.executor.now());
         if let Some(counted) = self.refusals.recall(&call, asked) {
             return counted;
         }
@@ -60,7 +61,7 @@ impl Counters {
             Err(Failed::CrossSlot) => Box::pin(self.count_apart(charges)).await,
             Err(failed) => vec![Err(failed.into()); charges.len()],
         };
-        self.refusals.note(call, charges, &counted, asked..self.channel.runtime.recently());
+        self.refusals.remember(call, charges, &counted, asked..self.channel.executor.coarse_now());
         counted
     }
 
@@ -71,15 +72,15 @@ impl Counters {
         call: &Call,
         charges: &[Charge<'_>],
     ) -> Result<Vec<Counted>, Failed> {
-        let Channel { config, runtime, clock, .. } = &*self.channel;
-        let began = runtime.recently();
+        let Channel { config, executor, clock, .. } = &*self.channel;
+        let began = executor.coarse_now();
         for tries in 0..=TRIES_WITH_DEADLINE {
-            let (mut call, asked) = (call.clone(), runtime.recently());
+            let (mut call, asked) = (call.clone(), executor.coarse_now());
             if tries < TRIES_WITH_DEADLINE {
                 // The request is still waiting, so what made the last try late was a busy proxy.
                 call.valid_for = Some(config.timeout + 2 * asked.saturating_sub(began));
             }
-            let reply = match self.link.send(call).reply().await {
+            let reply = match self.link.send(call).await {
                 Err(Failed::Overdue(late)) => {
                     self.refund_if_charged(late, charges);
                     return Err(Failed::With(Failure::Unreachable));
@@ -87,7 +88,7 @@ impl Counters {
                 reply => reply?,
             };
             if let Some(time) = scripts::server_time(&reply) {
-                clock.learn(time, asked..runtime.recently());
+                clock.learn(time, asked..executor.coarse_now());
             }
             if !scripts::is_too_late(&reply) {
                 return Ok(self.read(&reply, charges));
@@ -108,25 +109,22 @@ impl Counters {
         let describe = |it: &Charge| (self.scripts.counter_key(it), it.budget, it.action);
         let charges: Vec<_> = charges.iter().map(describe).collect();
         let (scripts, background) = (self.scripts.clone(), self.background.clone());
-        let runtime = self.channel.runtime.clone();
-        self.channel.runtime.spawn(async move {
-            let Some(reply) = runtime.wait(late).await else { return };
+        self.channel.executor.spawn(async move {
+            let Some(reply) = late.await else { return };
             let counted = scripts::counted(&reply, charges.len(), |_, _| ());
-            let lines = || charges.iter().zip(&counted);
-            if lines().any(|((_, _, action), counted)| action.is_refused_by(counted)) {
+            let results = || charges.iter().zip(&counted);
+            if results().any(|((_, _, action), counted)| is_refusal(*action, counted)) {
                 return;
             }
-            for ((key, budget, action), counted) in lines() {
-                if let Ok(LimitStatus { wait: 0, at, .. }) = counted
-                    && action.spends()
-                {
-                    background.send(scripts.refund(key, budget, *at));
+            for ((key, budget, action), counted) in results() {
+                if let Some(Action::Refund(at)) = refund_for(*action, counted) {
+                    background.send(scripts.refund(key, budget, at));
                 }
             }
         });
     }
 
-    /// Shards have no transaction across keys: check all, charge in order, undo on a refusal.
+    /// Shards have no transaction across keys.
     async fn count_apart(&self, charges: &[Charge<'_>]) -> Vec<Counted> {
         if !self.is_sharded.replace(true) {
             log::warn!(
@@ -134,36 +132,21 @@ impl Counters {
             );
         }
         let check = |charge: &Charge| {
-            let action = if charge.action.spends() { Action::Peek } else { charge.action };
+            let action = CheckThenUndo::checking(charge.action);
             self.link.send(self.scripts.limits(&[Charge { action, ..*charge }]))
         };
         // All are sent before any is awaited.
-        let checks: Vec<_> = charges.iter().map(check).collect();
-        let mut counted = Vec::with_capacity(charges.len());
-        for (charge, check) in charges.iter().zip(checks) {
-            let reply = check.reply().await.map_err(Failure::from);
-            counted.push(reply.and_then(|reply| self.read(&reply, &[*charge])[0]));
+        let replies: Vec<_> = charges.iter().map(check).collect();
+        let mut checked = Vec::with_capacity(charges.len());
+        for (charge, reply) in charges.iter().zip(replies) {
+            let reply = reply.await.map_err(Failure::from);
+            checked.push(reply.and_then(|reply| self.read(&reply, &[*charge])[0]));
         }
-        let mut charged = Vec::new();
-        for (index, charge) in charges.iter().enumerate() {
-            if charge.action.spends() && counted[index].is_ok() && is_admitted(charges, &counted) {
-                counted[index] = self.count_one(charge, charge.action).await;
-                charged.extend(
-                    counted[index]
-                        .ok()
-                        .filter(LimitStatus::fits)
-                        .map(|standing| (index, standing.at)),
-                );
-            }
+        let mut plan = CheckThenUndo::new(charges, checked);
+        while let Some((index, action)) = plan.next_step() {
+            plan.record(index, self.count_one(&charges[index], action).await);
         }
-        if !is_admitted(charges, &counted) {
-            for (index, at) in charged {
-                let refunded = self.count_one(&charges[index], Action::Refund(at)).await;
-                counted[index] =
-                    refunded.map(|standing| LimitStatus { wait: 0, ..standing }).or(counted[index]);
-            }
-        }
-        counted
+        plan.finish()
     }
 
     async fn count_one(&self, charge: &Charge<'_>, action: Action) -> Counted {

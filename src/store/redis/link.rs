@@ -11,28 +11,28 @@ use super::reconnect::Reconnect;
 use super::resp::Value;
 use super::scripts::Call;
 use super::silence::Callout;
+use crate::executor::Promise;
 use crate::metrics::Metrics;
 use crate::policy::Failure;
-use crate::runtime::Promise;
 
 /// Callouts to a hung shard pile up until redis_proxy ends them. Past this many, shards share callouts.
 const CROWDED: usize = 8192;
 /// A call looks at this many of the latest batches for one to join.
 const LOOK_BACK: usize = 8;
-/// A call that moves more bytes than this travels alone. Envoy buffers only 32 MiB of an answer.
+/// A call that moves more bytes than this travels alone. Envoy buffers only 32 MiB of a callout's response.
 const LARGE: usize = 1 << 20;
 /// A call that this proxy keeps losing fails once it has been sent again this often.
-const MOST_REPEATS: u8 = 4;
+const MAX_REPEATS: u8 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Lane {
+pub(super) enum Lane {
     Limits,
     Records,
     /// Lease renewals and late writes. No request waits for them, so they are never short-circuited.
     Background,
 }
 
-pub struct Link {
+pub(super) struct Link {
     lane: Lane,
     channel: Rc<Channel>,
     reconnect: Rc<Reconnect>,
@@ -66,20 +66,8 @@ impl From<Failed> for Failure {
     }
 }
 
-/// A call that is on its way.
-pub struct Sent {
-    link: Rc<Link>,
-    reply: Promise<Result<Value, Failed>>,
-}
-
-impl Sent {
-    pub async fn reply(self) -> Result<Value, Failed> {
-        self.link.channel.runtime.wait(self.reply).await
-    }
-}
-
 impl Link {
-    pub fn new(
+    pub(super) fn new(
         lane: Lane,
         channel: Rc<Channel>,
         reconnect: Rc<Reconnect>,
@@ -89,29 +77,30 @@ impl Link {
         Rc::new(Self { lane, channel, reconnect, metrics, outbox, breaker })
     }
 
-    pub fn is_short_circuited(&self) -> bool {
-        self.breaker.is_open(|| self.channel.runtime.now())
+    pub(super) fn is_short_circuited(&self) -> bool {
+        self.breaker.is_open(|| self.channel.executor.now())
     }
 
-    pub fn send(self: &Rc<Self>, call: Call) -> Sent {
-        let (runtime, reply) = (&self.channel.runtime, Promise::default());
+    /// The call is on its way whether or not its reply is awaited.
+    pub(super) fn send(self: &Rc<Self>, call: Call) -> Promise<Result<Value, Failed>> {
+        let (executor, reply) = (&self.channel.executor, Promise::default());
         // Not a new reading, which could let a probe out after `is_short_circuited` said that none would go.
-        if self.breaker.admits(|| runtime.platform.last_read()) {
+        if self.breaker.admits(|| executor.last_read()) {
             self.post(Waiting { call, repeats: 0, reply: reply.clone() });
         } else {
-            runtime.keep(&reply, Err(Failed::With(Failure::Unreachable)));
+            reply.fulfil(Err(Failed::With(Failure::Unreachable)));
         }
-        Sent { link: self.clone(), reply }
+        reply
     }
 
     /// Logs an error from the server, now and then.
-    pub fn report(&self, error: &str) {
-        self.breaker.report(error, self.channel.runtime.recently());
+    pub(super) fn report(&self, error: &str) {
+        self.breaker.report(error, self.channel.executor.coarse_now());
     }
 
     fn post(self: &Rc<Self>, waiting: Waiting) {
-        // A record may carry a stored answer.
-        let most = if self.lane == Lane::Limits { 64 } else { 8 };
+        // A record may carry a stored response.
+        let max_calls = if self.lane == Lane::Limits { 64 } else { 8 };
         let mut outbox = self.outbox.borrow_mut();
         // Replies come in order, so a slow shard would hold up the others in its callout.
         let is_by_key = self.channel.config.sharded && self.channel.in_flight() < CROWDED;
@@ -120,11 +109,11 @@ impl Link {
                 && (!is_by_key || other.call.first_key() == waiting.call.first_key())
         };
         let mut latest = outbox.iter_mut().rev().take(LOOK_BACK);
-        match latest.find(|batch| batch.len() < most && batch.first().is_some_and(may_share)) {
+        match latest.find(|batch| batch.len() < max_calls && batch.first().is_some_and(may_share)) {
             Some(batch) => batch.push(waiting),
             None => {
                 outbox.push_back(vec![waiting]);
-                self.channel.runtime.spawn(self.clone().deliver());
+                self.channel.executor.spawn(self.clone().deliver());
             }
         }
     }
@@ -146,22 +135,23 @@ impl Link {
 
         let promises = self.give_up(batch);
         let replies = exchange.await.unwrap_or_default();
-        self.note_end(callout, &replies);
+        self.record_end(callout, &replies);
         let mut replies = replies.into_iter();
-        promises.iter().for_each(|promise| self.channel.runtime.keep(promise, replies.next()));
+        for promise in promises {
+            promise.fulfil(replies.next());
+        }
     }
 
     fn hand_out(self: &Rc<Self>, callout: Callout, batch: Vec<Waiting>, replies: Vec<Value>) {
-        let Channel { runtime, .. } = &*self.channel;
-        let is_answered = self.note_end(callout, &replies);
-        let now = runtime.platform.last_read();
+        let is_answered = self.record_end(callout, &replies);
+        let now = self.channel.executor.last_read();
         let is_lost = replies.is_empty() || !replies.iter().all(is_from_server);
         let is_our_fault = is_lost && self.channel.is_to_blame(callout, now);
         let (mut replies, mut has_failed) = (replies.into_iter(), false);
         let mut is_script_sent = false;
         for Waiting { call, repeats, reply } in batch {
             let value = replies.next();
-            let may_repeat = is_our_fault && call.is_repeatable && repeats < MOST_REPEATS;
+            let may_repeat = is_our_fault && call.is_repeatable && repeats < MAX_REPEATS;
             if may_repeat && !value.as_ref().is_some_and(is_from_server) {
                 self.post(Waiting { call, repeats: repeats + 1, reply });
                 continue;
@@ -185,27 +175,27 @@ impl Link {
                 None => Err(Failed::With(Failure::Unreachable)),
             };
             has_failed |= result.is_err();
-            runtime.keep(&reply, result);
+            reply.fulfil(result);
         }
         if has_failed && !is_answered && !is_our_fault {
-            self.note_silence();
+            self.record_silence();
         }
     }
 
     /// Fails the calls, and lets go of their arguments. Returns the promises of their late replies.
     fn give_up(&self, batch: Vec<Waiting>) -> Vec<Promise<Option<Value>>> {
-        self.note_silence();
+        self.record_silence();
         let give_up = |waiting: Waiting| {
             let late = Promise::default();
-            self.channel.runtime.keep(&waiting.reply, Err(Failed::Overdue(late.clone())));
+            waiting.reply.fulfil(Err(Failed::Overdue(late.clone())));
             late
         };
         batch.into_iter().map(give_up).collect()
     }
 
-    /// Returns whether the server answered. A late answer shows that it is back, too.
-    fn note_end(&self, callout: Callout, replies: &[Value]) -> bool {
-        let now = self.channel.runtime.now();
+    /// Returns whether the server answered. A late reply shows that it is back, too.
+    fn record_end(&self, callout: Callout, replies: &[Value]) -> bool {
+        let now = self.channel.executor.now();
         self.metrics.store_latency(now.saturating_sub(callout.sent));
         let is_answered = replies.iter().any(is_from_server);
         if is_answered {
@@ -217,13 +207,13 @@ impl Link {
         is_answered
     }
 
-    fn note_silence(&self) {
-        let Channel { config, runtime, .. } = &*self.channel;
+    fn record_silence(&self) {
+        let Channel { config, executor, .. } = &*self.channel;
         if config.sharded {
             // Only Envoy knows which keys share that shard, and the others must not be shut out.
             self.report("a shard does not answer");
         } else if self.lane != Lane::Background {
-            self.breaker.record(false, &config.envoy_cluster, runtime.recently());
+            self.breaker.record(false, &config.envoy_cluster, executor.coarse_now());
         }
     }
 }

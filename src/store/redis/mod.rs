@@ -1,4 +1,7 @@
-//! The store in Redis or Valkey: two server-side scripts, reached through the bridge.
+//! The backend in Redis or Valkey: two server-side scripts, one for limits and one for records.
+//!
+//! A script call goes down through a `Link`, which batches calls and has a circuit breaker, and the
+//! `Channel`, which keeps the deadline, to the driver's `Transport`.
 
 mod breaker;
 pub mod bridge;
@@ -15,16 +18,31 @@ mod window;
 
 use std::rc::Rc;
 
-use super::{Charge, Counted, Failure};
-use crate::config;
-use crate::idempotency::{Command, Found, Operation};
+use super::backend::{Backend, Urgency};
+use super::charge::{Charge, Counted};
+use crate::executor::{Eventually, Executor};
+use crate::idempotency::{Command, Found, Operation, StoredResponse};
 use crate::metrics::Metrics;
-use crate::runtime::Runtime;
+use crate::policy::Failure;
+use crate::{Millis, config};
 use channel::Channel;
 use counters::Counters;
 use link::{Lane, Link};
 use reconnect::Reconnect;
 use scripts::Scripts;
+
+/// How a driver reaches Redis.
+pub(crate) trait Transport {
+    /// Sends `count` commands in RESP, and returns their replies in RESP. `None` if those do not
+    /// come within `timeout`. A reply that comes later must never be returned for another exchange.
+    fn exchange<'a>(
+        &'a self,
+        cluster: &'a str,
+        commands: Vec<u8>,
+        count: usize,
+        timeout: Millis,
+    ) -> Eventually<'a, Option<Vec<u8>>>;
+}
 
 pub struct Redis {
     counters: Counters,
@@ -34,14 +52,16 @@ pub struct Redis {
 }
 
 impl Redis {
-    pub fn new(
+    pub(crate) fn on(
+        transport: Rc<dyn Transport>,
         config: config::Redis,
         namespace: &str,
-        runtime: Rc<Runtime>,
+        executor: Rc<Executor>,
         metrics: Rc<Metrics>,
     ) -> Self {
-        let (channel, reconnect) = (Channel::new(config, runtime), Rc::<Reconnect>::default());
-        // Each has callouts and a breaker of its own, so that large answers cannot time out the
+        let (channel, reconnect) =
+            (Channel::new(config, executor, transport), Rc::<Reconnect>::default());
+        // Each has callouts and a breaker of its own, so that large responses cannot time out the
         // limits, and writes that nobody waits for cannot shut out those that somebody does.
         let [for_limits, for_records, for_background] =
             [Lane::Limits, Lane::Records, Lane::Background]
@@ -59,10 +79,6 @@ impl Redis {
         self.for_records.is_short_circuited()
     }
 
-    pub(super) fn is_sharded(&self) -> bool {
-        self.counters.is_sharded()
-    }
-
     pub fn maintain(&self) {
         self.counters.maintain();
     }
@@ -74,11 +90,42 @@ impl Redis {
         is_awaited: bool,
     ) -> Result<Found, Failure> {
         let link = if is_awaited { &self.for_records } else { &self.for_background };
-        let reply = link.send(self.scripts.keys(operation, command)).reply().await?;
+        let reply = link.send(self.scripts.keys(operation, command)).await?;
         scripts::found(reply).ok_or(Failure::Error)
     }
 
     pub async fn count(&self, charges: &[Charge<'_>]) -> Vec<Counted> {
         self.counters.count(charges).await
+    }
+}
+
+impl Backend for Redis {
+    fn count<'a>(&'a self, charges: &'a [Charge<'a>]) -> Eventually<'a, Vec<Counted>> {
+        Eventually::later(self.count(charges))
+    }
+
+    fn apply<'a>(
+        &'a self,
+        operation: &'a Operation,
+        command: &'a Command,
+        urgency: Urgency,
+    ) -> Eventually<'a, Result<Found, Failure>> {
+        Eventually::later(self.apply(operation, command, urgency == Urgency::Awaited))
+    }
+
+    fn maintain(&self) {
+        self.maintain();
+    }
+
+    fn is_sharded(&self) -> bool {
+        self.counters.is_sharded()
+    }
+
+    fn is_short_circuited(&self) -> bool {
+        self.is_short_circuited()
+    }
+
+    fn can_return(&self, response: &StoredResponse) -> bool {
+        response.can_be_fetched()
     }
 }

@@ -11,14 +11,20 @@ use crate::Millis;
 const AT_MOST_EVERY: Millis = 1000;
 
 #[derive(Default)]
-pub struct Reconnect {
+pub(super) struct Reconnect {
     not_before: Cell<Millis>,
     has_logged: Cell<bool>,
 }
 
 impl Reconnect {
     /// Takes note of an error from the server that holds `key`.
-    pub fn on_error(self: &Rc<Self>, channel: &Rc<Channel>, error: &str, key: &[u8], now: Millis) {
+    pub(super) fn on_error(
+        self: &Rc<Self>,
+        channel: &Rc<Channel>,
+        error: &str,
+        key: &[u8],
+        now: Millis,
+    ) {
         let is_signed_out = error.starts_with("NOAUTH");
         // CLIENT has no key, so it cannot be aimed at one of several shards.
         let is_demoted =
@@ -28,7 +34,7 @@ impl Reconnect {
         }
         self.not_before.set(Millis::MAX);
         let (this, owned, key) = (self.clone(), channel.clone(), key.to_vec());
-        channel.runtime.spawn(async move {
+        channel.executor.spawn(async move {
             if is_signed_out {
                 sign_in_again(&owned, &key).await;
             } else if let Some(Value::Error(error)) = leave(&owned).await
@@ -38,7 +44,7 @@ impl Reconnect {
                     "cannot leave a read-only Redis: redis_proxy needs custom_commands: [client], and the user +client|info +client|kill ({error})"
                 );
             }
-            this.not_before.set(owned.runtime.now() + AT_MOST_EVERY);
+            this.not_before.set(owned.executor.now() + AT_MOST_EVERY);
         });
     }
 }

@@ -6,14 +6,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::Poll;
 
 use super::window::Slot;
 use crate::Millis;
-use crate::runtime::{Runtime, Task};
+use crate::executor::{Executor, Promise, unless};
 
 /// The timeout is counted in this many steps. Each takes a turn of the loop, however long that is.
 const STEPS: u64 = 20;
@@ -23,8 +21,8 @@ const STRIDE: u64 = 5;
 /// commands add a millisecond to the timeout, until it has doubled.
 const COMMANDS_FOR_A_MILLI: u64 = 4;
 
-pub struct Silence {
-    runtime: Rc<Runtime>,
+pub(super) struct Silence {
+    executor: Rc<Executor>,
     timeout: Millis,
     /// By number, which is the order of sending.
     awaited: RefCell<BTreeMap<u64, Awaited>>,
@@ -36,28 +34,28 @@ pub struct Silence {
 }
 
 #[derive(Clone, Copy)]
-pub struct Callout {
+pub(super) struct Callout {
     pub number: u64,
     pub commands: u64,
     pub sent: Millis,
     /// [`Silence::counted`] when it was sent.
     pub counted: Millis,
-    /// The timeout, and more for a large transfer.
-    pub patience: Millis,
+    /// The config's timeout, and more for a large transfer.
+    pub timeout: Millis,
 }
 
 struct Awaited {
     callout: Callout,
     silent_for: Millis,
-    task: Option<Task>,
+    overdue: Promise<()>,
     /// Given up after a stride of silence, or a hung shard would take all of them.
     slot: Option<Slot>,
 }
 
 impl Silence {
-    pub fn new(runtime: Rc<Runtime>, timeout: Millis) -> Rc<Self> {
+    pub(super) fn new(executor: Rc<Executor>, timeout: Millis) -> Rc<Self> {
         Rc::new(Self {
-            runtime,
+            executor,
             timeout,
             awaited: RefCell::default(),
             counted: Cell::new(0),
@@ -66,37 +64,33 @@ impl Silence {
         })
     }
 
-    /// The end of a callout, or `None` if it is overdue first. `answer` can then still be awaited.
-    pub async fn wait<T>(
+    /// The end of a callout, or `None` if it is overdue first. `exchange` can then still be awaited.
+    pub(super) async fn wait<T>(
         self: &Rc<Self>,
         callout: Callout,
         slot: Slot,
-        mut answer: Pin<&mut impl Future<Output = T>>,
+        exchange: Pin<&mut impl Future<Output = T>>,
     ) -> Option<T> {
+        let overdue = Promise::default();
         let awaited =
-            Awaited { callout, silent_for: 0, task: self.runtime.current(), slot: Some(slot) };
+            Awaited { callout, silent_for: 0, overdue: overdue.clone(), slot: Some(slot) };
         self.awaited.borrow_mut().insert(callout.number, awaited);
         if !self.is_counting.replace(true) {
-            self.runtime.spawn(self.clone().count());
+            self.executor.spawn(self.clone().count());
         }
-        let ended = poll_fn(|context| match answer.as_mut().poll(context) {
-            Poll::Ready(answer) => Poll::Ready(Some(answer)),
-            Poll::Pending if self.awaited.borrow().contains_key(&callout.number) => Poll::Pending,
-            Poll::Pending => Poll::Ready(None),
-        })
-        .await;
+        let ended = unless(overdue, exchange).await;
         self.awaited.borrow_mut().remove(&callout.number);
         ended
     }
 
-    pub fn counted(&self) -> Millis {
+    pub(super) fn counted(&self) -> Millis {
         self.counted.get()
     }
 
     /// A reply has come to a callout that was sent at `counted`. Those sent with it or after it may
     /// be in the same queue, as the bridge does not keep their order, so their count starts again.
     /// One that it overtook by much is waiting for another shard, and keeps that much silence.
-    pub fn hear(&self, counted: Millis, now: Millis) {
+    pub(super) fn hear(&self, counted: Millis, now: Millis) {
         let earliest = self.heard.get().map_or(counted, |(earliest, _)| earliest.min(counted));
         self.heard.set(Some((earliest, now)));
     }
@@ -107,10 +101,10 @@ impl Silence {
 
     async fn count(self: Rc<Self>) {
         let mut next = Some(self.timeout.min(STRIDE * self.step()));
-        let mut before = self.runtime.now();
+        let mut before = self.executor.now();
         while let Some(span) = next {
-            self.runtime.sleep(span, || false).await;
-            let now = self.runtime.now();
+            self.executor.sleep(span).await;
+            let now = self.executor.now();
             let elapsed = now.saturating_sub(before);
             // A late timer means that the worker was busy, and could have missed a reply.
             let lateness = elapsed.saturating_sub(span);
@@ -128,12 +122,12 @@ impl Silence {
     /// Counts `span` of silence and wakes the overdue. Returns when to look at the others again.
     fn add(&self, span: Millis, now: Millis) -> Option<Millis> {
         let (heard, stride) = (self.heard.take(), STRIDE * self.step());
-        let (mut patience, mut next) = (0, stride);
+        let (mut allowed, mut next) = (0, stride);
         self.counted.set(self.counted.get() + span);
         let mut all = self.awaited.borrow_mut();
         let backlog: u64 = all.values().map(|awaited| awaited.callout.commands).sum();
         let for_backlog = self.timeout.min(backlog / COMMANDS_FOR_A_MILLI);
-        all.retain(|_, Awaited { callout, silent_for, task, slot }| {
+        all.retain(|_, Awaited { callout, silent_for, overdue, slot }| {
             let since = |time: Millis| span.min(now.saturating_sub(time));
             *silent_for += since(callout.sent);
             if let Some((earliest, at)) = heard {
@@ -141,16 +135,16 @@ impl Silence {
                 *silent_for = (overtaken_by + since(at)).min(*silent_for);
             }
             // A large transfer holds up the callouts behind it too.
-            patience = (callout.patience + for_backlog).max(patience);
-            if *silent_for >= patience {
-                task.take().into_iter().for_each(|task| self.runtime.wake(task));
+            allowed = (callout.timeout + for_backlog).max(allowed);
+            if *silent_for >= allowed {
+                overdue.fulfil(());
                 return false;
             }
             if *silent_for >= stride {
                 *slot = None;
                 next = next.min(self.step());
             }
-            next = next.min(patience - *silent_for);
+            next = next.min(allowed - *silent_for);
             true
         });
         (!all.is_empty()).then_some(next)

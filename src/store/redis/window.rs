@@ -5,31 +5,30 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use crate::runtime::{Promise, Runtime};
+use crate::executor::Promise;
 
 const SLOTS: usize = 512;
 
-pub struct Window {
-    runtime: Rc<Runtime>,
+pub(super) struct Window {
     free: Cell<usize>,
     queue: RefCell<VecDeque<Promise<()>>>,
 }
 
 /// Dropping it lets the next callout go.
-pub struct Slot(Rc<Window>);
+pub(super) struct Slot(Rc<Window>);
 
 impl Window {
-    pub fn new(runtime: Rc<Runtime>) -> Rc<Self> {
-        Rc::new(Self { runtime, free: Cell::new(SLOTS), queue: RefCell::default() })
+    pub(super) fn new() -> Rc<Self> {
+        Rc::new(Self { free: Cell::new(SLOTS), queue: RefCell::default() })
     }
 
-    pub async fn enter(self: &Rc<Self>) -> Slot {
+    pub(super) async fn enter(self: &Rc<Self>) -> Slot {
         if self.free.get() > 0 {
             self.free.set(self.free.get() - 1);
         } else {
             let turn = Promise::default();
             self.queue.borrow_mut().push_back(turn.clone());
-            self.runtime.wait(turn).await;
+            turn.await;
         }
         Slot(self.clone())
     }
@@ -37,9 +36,9 @@ impl Window {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let Window { runtime, free, queue } = &*self.0;
+        let Window { free, queue } = &*self.0;
         match queue.borrow_mut().pop_front() {
-            Some(turn) => runtime.keep(&turn, ()),
+            Some(turn) => turn.fulfil(()),
             None => free.set(free.get() + 1),
         }
     }

@@ -9,7 +9,7 @@ use crate::policy::Failure;
 pub const VERSION: u8 = 1;
 const HEADER: usize = 32;
 
-/// Whose room an entry takes.
+/// Whose share of the memory an entry takes. The numbers are part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pool(pub u32);
 

@@ -1,10 +1,12 @@
-//! Counting in shared data, which has no transaction across keys: check all, charge in order, undo.
+//! Counters in shared data.
 
 use super::Shared;
 use super::bucket::{Entry, Pool};
-use super::space::{Loaded, Table};
-use crate::rate_limit::{Counter, LimitStatus};
-use crate::store::{Action, Charge, Counted, Failure};
+use super::keyspace::{Loaded, Table};
+use crate::policy::Failure;
+use crate::rate_limit::Counter;
+use crate::store::all_or_none::CheckThenUndo;
+use crate::store::charge::{Action, Charge, Counted};
 
 /// A counter as read, with its bucket.
 struct Read {
@@ -18,48 +20,44 @@ struct Read {
 
 impl Shared {
     pub fn count(&self, charges: &[Charge]) -> Vec<Counted> {
-        let reads: Vec<_> = charges.iter().map(|charge| self.read(charge)).collect();
-        let refuses = |charge: &Charge, fits: bool| charge.action == Action::Spend && !fits;
-        let is_short = |(charge, read): (_, &Result<Read, _>)| {
-            read.as_ref().is_ok_and(|it| refuses(charge, it.counter.fits()))
-        };
-        let mut admitted = !charges.iter().zip(&reads).any(is_short);
-
-        let mut counted = Vec::with_capacity(charges.len());
-        for (charge, read) in charges.iter().zip(reads) {
-            let result = read.and_then(|read| self.carry_out(charge, read, admitted));
-            if admitted && result.is_ok_and(|standing| refuses(charge, standing.fits())) {
-                // Another worker took the last unit after the check.
-                admitted = false;
-                charges
-                    .iter()
-                    .zip(&mut counted)
-                    .for_each(|(charge, counted)| self.undo(charge, counted));
-            }
-            counted.push(result);
+        // One compare-and-swap is all-or-none by itself.
+        if let [charge] = charges {
+            return vec![self.read_and_update(charge, charge.action)];
         }
-        counted
+        // What the check reads is kept for the spend, which reads again only if it loses a race.
+        let mut reads = Vec::with_capacity(charges.len());
+        let mut checked = Vec::with_capacity(charges.len());
+        for charge in charges {
+            let mut read = self.read(charge);
+            checked.push(match &mut read {
+                Ok(read) => self.update(charge, CheckThenUndo::checking(charge.action), read),
+                Err(failure) => Err(*failure),
+            });
+            reads.push(read.ok());
+        }
+        let mut plan = CheckThenUndo::new(charges, checked);
+        while let Some((index, action)) = plan.next_step() {
+            let result = match reads[index].take() {
+                Some(mut read) => self.update(&charges[index], action, &mut read),
+                None => self.read_and_update(&charges[index], action),
+            };
+            plan.record(index, result);
+        }
+        plan.finish()
     }
 
-    fn undo(&self, charge: &Charge, counted: &mut Counted) {
-        if let (Action::Spend | Action::Shadow, Ok(spent @ LimitStatus { wait: 0, .. })) =
-            (charge.action, *counted)
-        {
-            let refund = Charge { action: Action::Refund(spent.at), ..*charge };
-            let refunded = self.read(charge).and_then(|read| self.carry_out(&refund, read, false));
-            *counted = refunded.map(|standing| LimitStatus { wait: 0, ..standing });
-        }
+    fn read_and_update(&self, charge: &Charge, action: Action) -> Counted {
+        self.update(charge, action, &mut self.read(charge)?)
     }
 
     fn read(&self, charge: &Charge) -> Result<Read, Failure> {
         let pool = self.pools[charge.limit.index];
-        let id = self.space.hash(
-            u64::from(pool.0) << 8 | charge.budget.algorithm as u64,
-            charge.identity.as_bytes(),
-        );
-        let loaded = self.space.bucket_of(Table::Counters, id)?;
+        // Part of the stored format. With the algorithm in it, an edited limit never misreads its old state.
+        let domain = u64::from(pool.0) << 8 | charge.budget.algorithm as u64;
+        let id = self.keyspace.hash(domain, charge.identity.as_bytes());
+        let loaded = self.keyspace.bucket_of(Table::Counters, id)?;
         // Read after the bucket, so that no time in it lies ahead.
-        let now = self.space.now();
+        let now = self.keyspace.now();
         let stored = loaded.find(pool, id, now);
         Ok(Read {
             counter: Counter::open(charge.budget, stored, now),
@@ -70,22 +68,23 @@ impl Shared {
         })
     }
 
-    fn carry_out(&self, charge: &Charge, mut read: Read, admitted: bool) -> Counted {
+    /// Carries out `action` and writes the counter back, reading it again until the write wins.
+    fn update(&self, charge: &Charge, action: Action, read: &mut Read) -> Counted {
         loop {
-            let Read { loaded, pool, id, counter, stored } = &mut read;
-            match charge.action {
-                Action::Spend | Action::Shadow if admitted => counter.spend(),
+            let Read { loaded, pool, id, counter, stored } = read;
+            match action {
+                Action::Spend | Action::Shadow => counter.spend(),
                 Action::Refund(at) if stored.is_some() => counter.refund(at),
                 Action::Reset if stored.is_some() => counter.reset(),
-                _ => {}
+                Action::Peek | Action::Refund(_) | Action::Reset => {}
             }
             if !counter.is_changed() {
                 return Ok(counter.standing());
             }
             let mut payload = counter.encode();
-            let grows =
-                admitted && counter.fits() && stored.is_none_or(|size| payload.len() > size);
-            if grows && !self.ledger.has_room_to_count(*pool, stored.is_none()) {
+            let has_spent = action.spends() && counter.fits();
+            let grows = has_spent && stored.is_none_or(|size| payload.len() > size);
+            if grows && !self.accounts.can_count(*pool, stored.is_none()) {
                 // A known client is always counted, or a flood would lift its limit.
                 if stored.is_none() {
                     return Err(Failure::Full);
@@ -93,16 +92,16 @@ impl Shared {
                 counter.condense();
                 payload = counter.encode();
             }
-            let standing = counter.standing();
+            let status = counter.standing();
             let entry =
                 Entry { id: *id, expires: counter.expires(), pool: *pool, payload: &payload };
-            if self.rewrite(loaded, standing.at, &|other| other.id == *id, &[entry]) {
+            if self.rewrite(loaded, status.at, &|other| other.id == *id, &[entry]) {
                 if grows {
-                    self.shed_answers();
+                    self.evict_responses();
                 }
-                return Ok(standing);
+                return Ok(status);
             }
-            read = self.read(charge)?;
+            *read = self.read(charge)?;
         }
     }
 }

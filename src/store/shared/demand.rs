@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::space::{Note, Space};
+use super::keyspace::{Keyspace, Note};
 use crate::Millis;
 
 /// How long an announcement holds. An idle worker ticks every two seconds.
@@ -14,7 +14,7 @@ const LEASE: Millis = 10_000;
 
 /// Part of the stored format.
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
-pub struct Demand {
+pub(super) struct Demand {
     /// The bytes that entries may take.
     pub usable: u64,
     pub limits: u64,
@@ -23,11 +23,11 @@ pub struct Demand {
 
 impl Demand {
     /// Announces this demand, and returns it combined with those of the other running configs.
-    pub fn announce(self, space: &Space) -> Self {
-        let now = space.now();
+    pub(super) fn announce(self, keyspace: &Keyspace) -> Self {
+        let now = keyspace.now();
         let is_live = |(_, at): &(Self, Millis)| now.abs_diff(*at) < LEASE;
         let is_fresh = |(it, at): &(Self, Millis)| *it == self && now.abs_diff(*at) < LEASE / 4;
-        let announced = space.update(Note::Demands, |announced: &Vec<(Self, Millis)>| {
+        let announced = keyspace.update(Note::Demands, |announced: &Vec<(Self, Millis)>| {
             if announced.iter().any(is_fresh) {
                 return None;
             }

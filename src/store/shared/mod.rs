@@ -1,41 +1,58 @@
-//! The store in Envoy's shared data.
+//! The backend in a proxy's shared data.
 //!
 //! Shared data has no delete, so its keys are a fixed set: two tables of buckets, one for counters
 //! and one for records, and a few values of bookkeeping. Every write is a compare-and-swap, tried
 //! until it wins. A lost one means that another worker's won, so the proxy as a whole never stalls.
 
+mod accounts;
 pub mod bucket;
 mod counters;
 mod demand;
-mod ledger;
+mod keyspace;
 mod records;
-mod space;
 mod sweep;
 
 use std::rc::Rc;
 
+use super::backend::{Backend, Urgency};
+use super::charge::{Charge, Counted};
 use crate::Millis;
 use crate::config::Config;
+use crate::executor::Eventually;
+use crate::idempotency::{Command, Found, Operation};
 use crate::metrics::Metrics;
-use crate::platform::Platform;
+use crate::policy::Failure;
+use accounts::MemoryAccounts;
 use bucket::{Entry, Pool};
 use demand::Demand;
-use ledger::Ledger;
-use space::{Loaded, Space};
+use keyspace::{Keyspace, Loaded};
+
+/// The key-value space that all workers of one proxy share. It has no delete.
+pub(crate) trait KeyValue {
+    /// The clock of the entries' expiries, which all workers share too.
+    fn now(&self) -> Millis;
+    /// Random bits that no client can predict.
+    fn random(&self) -> u64;
+    /// A value and its version.
+    fn get(&self, key: &[u8]) -> Option<(Vec<u8>, u32)>;
+    /// Writes if the key is missing or still at `version`. Returns whether it did.
+    fn set(&self, key: &[u8], value: &[u8], version: u32) -> bool;
+}
 
 pub struct Shared {
-    space: Space,
-    ledger: Ledger,
+    keyspace: Keyspace,
+    accounts: MemoryAccounts,
     /// By the index of each limit.
     pools: Vec<Pool>,
     metrics: Rc<Metrics>,
 }
 
 impl Shared {
-    pub fn open(config: &Config, platform: Rc<dyn Platform>, metrics: Rc<Metrics>) -> Self {
-        let space = Space::open(platform, &config.namespace, config.max_memory);
-        let usable = config.max_memory.saturating_sub(space.overhead()).max(config.max_memory / 2);
-        let ledger = Ledger::new(Demand {
+    pub(crate) fn on(data: Rc<dyn KeyValue>, config: &Config, metrics: Rc<Metrics>) -> Self {
+        let keyspace = Keyspace::open(data, &config.namespace, config.max_memory);
+        let usable =
+            config.max_memory.saturating_sub(keyspace.overhead()).max(config.max_memory / 2);
+        let accounts = MemoryAccounts::new(Demand {
             usable,
             limits: config.limits.len() as u64,
             has_keys: config.routes.iter().any(|route| route.is_keyed()),
@@ -43,22 +60,22 @@ impl Shared {
         let pools = config
             .limits
             .iter()
-            .map(|limit| Pool::of_limit(space.hash(0, limit.name.as_bytes())))
+            .map(|limit| Pool::of_limit(keyspace.hash(0, limit.name.as_bytes())))
             .collect();
-        let shared = Self { space, ledger, pools, metrics };
+        let shared = Self { keyspace, accounts, pools, metrics };
         shared.check_sweep();
-        shared.ledger.sync(&shared.space);
-        shared.ledger.sync_demands(&shared.space);
+        shared.accounts.sync(&shared.keyspace);
+        shared.accounts.sync_demands(&shared.keyspace);
         shared
     }
 
     pub fn maintain(&self) {
         self.sweep();
-        self.ledger.sync(&self.space);
-        self.ledger.sync_demands(&self.space);
-        self.shed_answers();
-        self.metrics.store_bytes(self.ledger.total());
-        self.metrics.fullest_pool(self.ledger.fullest_percent());
+        self.accounts.sync(&self.keyspace);
+        self.accounts.sync_demands(&self.keyspace);
+        self.evict_responses();
+        self.metrics.store_bytes(self.accounts.total());
+        self.metrics.fullest_pool(self.accounts.fullest_percent());
     }
 
     /// Writes a bucket back with `added`, and without its expired entries and those that `is_removed`
@@ -74,17 +91,37 @@ impl Shared {
         let added = || added.iter().copied().filter(|entry| entry.expires > now);
         let kept = loaded.entries().filter(|entry| !is_gone(entry));
         let capacity = loaded.size() + added().map(|entry| entry.size()).sum::<usize>();
-        if !self.space.save(loaded, &bucket::encode(kept.chain(added()), capacity)) {
+        if !self.keyspace.save(loaded, &bucket::encode(kept.chain(added()), capacity)) {
             return false;
         }
-        loaded
-            .entries()
-            .filter(is_gone)
-            .for_each(|entry| self.ledger.add(entry.pool, -(entry.size() as i64)));
-        added().for_each(|entry| self.ledger.add(entry.pool, entry.size() as i64));
-        if self.ledger.is_behind() {
-            self.ledger.sync(&self.space);
+        for entry in loaded.entries().filter(is_gone) {
+            self.accounts.add(entry.pool, -(entry.size() as i64));
+        }
+        for entry in added() {
+            self.accounts.add(entry.pool, entry.size() as i64);
+        }
+        if self.accounts.is_behind() {
+            self.accounts.sync(&self.keyspace);
         }
         true
+    }
+}
+
+impl Backend for Shared {
+    fn count<'a>(&'a self, charges: &'a [Charge<'a>]) -> Eventually<'a, Vec<Counted>> {
+        Eventually::now(self.count(charges))
+    }
+
+    fn apply<'a>(
+        &'a self,
+        operation: &'a Operation,
+        command: &'a Command,
+        _: Urgency,
+    ) -> Eventually<'a, Result<Found, Failure>> {
+        Eventually::now(self.apply(operation, command))
+    }
+
+    fn maintain(&self) {
+        self.maintain();
     }
 }

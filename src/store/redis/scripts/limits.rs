@@ -71,7 +71,7 @@ pub fn standings(reply: Value, count: usize) -> Result<Vec<LimitStatus>, Failure
 }
 
 /// The result of each of `count` charges. `report` is told which counters are unreadable, and why.
-pub fn counted(reply: &Value, count: usize, report: impl Fn(usize, &str)) -> Vec<Counted> {
+pub(crate) fn counted(reply: &Value, count: usize, report: impl Fn(usize, &str)) -> Vec<Counted> {
     let (Value::List(values), Some(at)) = (reply, server_time(reply)) else {
         return vec![Err(Failure::Error); count];
     };
@@ -94,7 +94,7 @@ pub fn counted(reply: &Value, count: usize, report: impl Fn(usize, &str)) -> Vec
 }
 
 /// The server's clock when it ran the script.
-pub fn server_time(reply: &Value) -> Option<Millis> {
+pub(crate) fn server_time(reply: &Value) -> Option<Millis> {
     match reply {
         Value::List(values) => number(values.first()?),
         time => number(time),
@@ -102,7 +102,7 @@ pub fn server_time(reply: &Value) -> Option<Millis> {
 }
 
 /// Whether the charge came after its deadline, and nothing was done.
-pub fn is_too_late(reply: &Value) -> bool {
+pub(crate) fn is_too_late(reply: &Value) -> bool {
     matches!(reply, Value::Integer(_))
 }
 

@@ -1,0 +1,92 @@
+//! Claims a request's key and business id, and waits for those that another request holds.
+
+use super::flow::{Flow, Stop, store_unavailable};
+use super::stream::Stream;
+use crate::Millis;
+use crate::idempotency::{ClaimPolicy, Dedupe, Found, Hasher, Operation};
+use crate::store::Claim;
+
+/// The pause between a waiting request's looks at the store doubles from the first to the second.
+const MIN_PAUSE: Millis = 5;
+const MAX_PAUSE: Millis = 100;
+
+impl<'a, S: Stream> Flow<'a, S> {
+    pub(super) async fn claim_key_and_id(&mut self) -> Result<(), Stop> {
+        let (route, head, store) = (self.route, self.request.head, &self.engine.store);
+        let key = route.idempotency.as_ref().map(|rule| rule.key(head)).transpose()?.flatten();
+        // Now or never: the headers are out of reach once the body is read for an id.
+        let may_have_id = |rule: &Dedupe| rule.id(&self.request) != Ok(None);
+        if key.is_some() || route.dedupe.as_ref().is_some_and(may_have_id) {
+            self.stream.forbid_retries();
+        }
+        // The key first, so that a retry is replayed with its own status, and not de-duplicated.
+        if let Some((rule, key)) = route.idempotency.as_ref().zip(key) {
+            let scope = self.evaluate(|request| request.identity(&rule.scope)).await?;
+            let operation = rule.operation(&key, &scope, head, store.new_owner());
+            self.claim(operation, &rule.hold, &rule.replay_header).await?;
+            self.hash_body(Hasher::new(&head.headers));
+        }
+        if let Some(rule) = &route.dedupe
+            && let Some((id, asks_for_dedupe)) = self.evaluate(|request| rule.id(request)).await?
+        {
+            let operation = rule.operation(&id, store.new_owner());
+            if asks_for_dedupe {
+                self.claim(operation, &rule.hold, "x-deduplicated").await?;
+            } else {
+                self.claims.push(self.session.permit_to_bind(operation, &rule.hold));
+            }
+        }
+        Ok(())
+    }
+
+    /// From here on the body is hashed as it passes. It may have been read already, for the scope.
+    pub(super) fn hash_body(&self, mut hasher: Hasher) {
+        hasher.update(self.request.body().unwrap_or_default());
+        self.stream.request_body().borrow_mut().hash_with(hasher);
+    }
+
+    /// Goes on if the operation is this request's to run. A replay carries the header `marker`.
+    async fn claim(
+        &mut self,
+        mut operation: Operation,
+        policy: &'a ClaimPolicy,
+        marker: &str,
+    ) -> Result<(), Stop> {
+        let (mut deadline, mut pause) = (None, MIN_PAUSE);
+        let taken = loop {
+            let found = match self.session.claim(&mut operation, policy).await {
+                Claim::Granted(permit) => {
+                    self.claims.push(permit);
+                    break None;
+                }
+                Claim::Unprotected => break None,
+                Claim::Unavailable => return Err(store_unavailable().into()),
+                Claim::Taken(found) => found,
+            };
+            // Only a true retry waits. Another request with the same key is refused at once.
+            if policy.wait == 0 || found != (Found::Running { head: operation.head }) {
+                break Some(found);
+            }
+            if deadline.is_none() {
+                Box::pin(self.charge_before_waiting()).await?;
+            }
+            let now = self.engine.executor.now();
+            let left = deadline.get_or_insert(now + policy.wait).saturating_sub(now);
+            if left == 0 {
+                break Some(found);
+            }
+            self.sleep(pause.min(left)).await?;
+            pause = MAX_PAUSE.min(2 * pause);
+        };
+        let has_waited = deadline.is_some();
+        let Some(found) = taken else {
+            if has_waited {
+                Box::pin(self.undo_retry_charge()).await;
+            }
+            return Ok(self.stream.check()?);
+        };
+        self.stream.check()?;
+        let replay = Box::pin(self.answer_retry(&operation, found, marker, has_waited)).await?;
+        Err(Stop::Replay(Box::new(replay)))
+    }
+}

@@ -1,0 +1,140 @@
+//! The order of things for one request.
+
+use super::Engine;
+use super::finish::End;
+use super::limits::Mode;
+use super::matched::Matched;
+use super::redirect::EarlierHops;
+use super::replay::Replay;
+use super::stream::{Gone, Stream};
+use crate::Millis;
+use crate::buffer_budget::Reservation;
+use crate::config::Route;
+use crate::decision::{Decision, LimitDecision, RouteOutcome};
+use crate::executor::{unless, until};
+use crate::reply::{Problem, Reason};
+use crate::request::{Fault, Request};
+use crate::store::{ClaimPermit, LimitPermit, Session};
+
+/// One request on its way. Each step of that way is a method, in a file of its own.
+pub(super) struct Flow<'a, S> {
+    pub engine: &'a Engine,
+    pub stream: &'a S,
+    pub route: &'a Route,
+    pub request: Request<'a>,
+    pub session: Session<'a>,
+    /// For the request's key and then its business id, as far as they are its own.
+    pub claims: Vec<ClaimPermit<'a>>,
+    /// `None` until the request has been counted.
+    pub limits: Option<LimitPermit<'a>>,
+    /// For the bodies that this request holds in memory.
+    pub memory: Vec<Reservation>,
+    /// Set after an internal redirect.
+    pub earlier: Option<Box<EarlierHops<'a>>>,
+    /// These two are gathered for the [`Decision`].
+    pub limit_decisions: Vec<LimitDecision<'a>>,
+    pub is_undetached: bool,
+}
+
+/// Why a request is not sent.
+pub(super) enum Stop {
+    Refuse(Box<Problem>),
+    Replay(Box<Replay>),
+    Gone,
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Refuse(Box::new(problem))
+    }
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Problem::from(fault).into()
+    }
+}
+
+impl From<Gone> for Stop {
+    fn from(Gone: Gone) -> Self {
+        Self::Gone
+    }
+}
+
+/// Runs a request from its headers to its end.
+///
+/// Most requests only have limits, and every request allocates this future. So the other phases
+/// are boxed where they begin, and a test pins the size.
+pub(crate) async fn run<S: Stream>(engine: &Engine, stream: &S, matched: &Matched) {
+    engine.executor.note_work();
+    let mut flow = Flow {
+        engine,
+        stream,
+        route: matched.route(&engine.config),
+        request: matched.request(&engine.config, stream),
+        session: Session::new(&engine.store),
+        claims: Vec::new(),
+        limits: None,
+        memory: Vec::new(),
+        earlier: None,
+        limit_decisions: Vec::new(),
+        is_undetached: false,
+    };
+    let end = flow.admit_and_send().await.unwrap_or_else(End::NotSent);
+    if let End::Redirected { status } = end {
+        return Box::pin(flow.follow_redirect(status)).await;
+    }
+    flow.finish(end).await;
+}
+
+impl<S: Stream> Flow<'_, S> {
+    async fn admit_and_send(&mut self) -> Result<End, Stop> {
+        self.admit().await?;
+        let detach = self.route.idempotency.as_ref().and_then(|rule| rule.detach.as_ref());
+        if let Some(rule) = detach
+            && !self.claims.is_empty()
+            && let Some(result) = Box::pin(self.detach(rule)).await?
+        {
+            return Ok(End::Called(Box::new(result)));
+        }
+        self.forward().await
+    }
+
+    /// Claims come before charges, because a retry is not charged.
+    pub(super) async fn admit(&mut self) -> Result<(), Stop> {
+        // A redirected request keeps the claims of its first hop.
+        if self.route.is_keyed() && self.claims.is_empty() {
+            Box::pin(self.claim_key_and_id()).await?;
+        }
+        self.charge(Mode::First).await
+    }
+
+    /// Records the decision. Call it before the client or the upstream can act on it, so that
+    /// whoever has seen its effect finds it in the metrics.
+    pub(super) fn decide(&mut self, outcome: Option<RouteOutcome>) {
+        let decision = Decision {
+            route: self.route,
+            outcome,
+            limits: std::mem::take(&mut self.limit_decisions),
+            is_undetached: std::mem::take(&mut self.is_undetached),
+        };
+        self.engine.metrics.decision(&decision);
+        self.stream.on_decision(&decision);
+    }
+
+    /// Sleeps for `span`, unless the client leaves first.
+    pub(super) async fn sleep(&self, span: Millis) -> Result<(), Gone> {
+        unless(self.client_leaves(), self.engine.executor.sleep(span)).await;
+        self.stream.check()
+    }
+
+    pub(super) async fn client_leaves(&self) {
+        until(|| self.stream.check().is_err()).await;
+    }
+}
+
+pub(super) fn store_unavailable() -> Problem {
+    Reason::StoreUnavailable
+        .because("The request was not run, because the proxy cannot keep count of it.")
+        .retry_after(1000)
+}

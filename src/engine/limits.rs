@@ -1,0 +1,123 @@
+//! Charges a request to its limits, and refuses it if one stands in the way.
+
+use super::flow::{Flow, Stop, store_unavailable};
+use super::stream::Stream;
+use crate::decision::{LimitDecision, LimitOutcome};
+use crate::rate_limit::{Limit, headers};
+use crate::reply::{Problem, Reason};
+use crate::store::{Action, LimitCheck, LimitChecks, LimitPermit, Settlement};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    /// The request is to run, so every limit is charged.
+    First,
+    /// It is answered from a known key or id, so only `count_retries` limits are charged.
+    Retry,
+    /// It is already refused or paid for, so the counters are only read for the headers.
+    Report,
+}
+
+impl Mode {
+    pub(super) fn action(self, limit: &Limit) -> Action {
+        let is_charged = match self {
+            Self::First => true,
+            Self::Retry => limit.count_retries,
+            Self::Report => false,
+        };
+        match (is_charged, limit.shadow) {
+            (true, false) => Action::Spend,
+            (true, true) => Action::Shadow,
+            (false, _) => Action::Peek,
+        }
+    }
+}
+
+impl<'a, S: Stream> Flow<'a, S> {
+    /// Leaves its permit in the flow, refused or not.
+    pub(super) async fn charge(&mut self, mode: Mode) -> Result<(), Stop> {
+        // A retry that has paid before its wait is counted again after it.
+        if let Some(paid) = self.limits.take() {
+            Box::pin(paid.settle(Settlement::Keep, &self.session)).await;
+        }
+        let resets = if mode == Mode::First && !self.route.resets.is_empty() {
+            Box::pin(self.find_resets()).await?
+        } else {
+            Vec::new()
+        };
+        let mut checks = self.find_checks(mode).await?;
+        if let Some(earlier) = &mut self.earlier {
+            earlier.skip_paid(&mut checks);
+        }
+        let is_unlimited = checks.is_empty();
+        let mut permit = LimitPermit::new(&self.session, checks, resets);
+        let verdict = if is_unlimited { Ok(()) } else { self.spend(&mut permit).await };
+        self.limits = Some(permit);
+        verdict
+    }
+
+    async fn spend(&mut self, permit: &mut LimitPermit<'a>) -> Result<(), Stop> {
+        permit.charge(&self.session).await;
+        let limits = permit.limits();
+        if limits.longest_refusal().is_some_and(|(_, wait)| wait <= limits.max_delay()) {
+            Box::pin(self.delay(permit)).await?;
+        }
+        let refusal = refusal(permit.limits());
+        add_decisions(permit.limits(), refusal.is_some(), &mut self.limit_decisions);
+        match refusal {
+            Some(problem) => Err(problem.into()),
+            None => Ok(self.stream.check()?),
+        }
+    }
+}
+
+fn refusal(limits: &LimitChecks) -> Option<Problem> {
+    let Some((_, wait)) = limits.longest_refusal() else {
+        return limits.checks.iter().any(LimitCheck::fails_closed).then(store_unavailable);
+    };
+    let mut violated = Vec::new();
+    for check in limits.checks.iter().filter(|check| check.refusal().is_some()) {
+        // A request can draw on several counters of one limit.
+        if !violated.contains(&check.limit.name) {
+            violated.push(check.limit.name.clone());
+        }
+    }
+    let detail =
+        ["Try again in ", itoa::Buffer::new().format(headers::seconds(wait)), " s."].concat();
+    Some(Problem { violated, ..Reason::RateLimited.because(detail).retry_after(wait) })
+}
+
+/// A limit with several counters has one outcome: that of its worst.
+fn add_decisions<'a>(
+    limits: &LimitChecks<'a>,
+    is_refused: bool,
+    decisions: &mut Vec<LimitDecision<'a>>,
+) {
+    let earlier = decisions.len();
+    for check in limits.checks.iter().filter(|check| check.action != Action::Peek) {
+        let outcome = match check.status {
+            None => LimitOutcome::StoreFailed,
+            Some(status) if !status.fits() && check.limit.shadow => LimitOutcome::ShadowRefused,
+            Some(status) if !status.fits() => LimitOutcome::Refused,
+            // Another limit refused the request, so this one has not charged it.
+            Some(_) if is_refused => continue,
+            Some(_) => LimitOutcome::Allowed,
+        };
+        let remaining = check.status.map(|status| status.remaining);
+        let decision = LimitDecision { limit: check.limit, outcome, remaining };
+        match decisions[earlier..].iter_mut().find(|it| it.limit.index == check.limit.index) {
+            Some(other) if rank(&decision) < rank(other) => *other = decision,
+            Some(_) => {}
+            None => decisions.push(decision),
+        }
+    }
+}
+
+/// Lowest for the worst.
+fn rank(decision: &LimitDecision) -> (u8, Option<u64>) {
+    let outcome = match decision.outcome {
+        LimitOutcome::Refused | LimitOutcome::ShadowRefused => 0,
+        LimitOutcome::StoreFailed => 1,
+        LimitOutcome::Allowed => 2,
+    };
+    (outcome, decision.remaining)
+}

@@ -1,0 +1,133 @@
+//! The counter for each outcome. Their names and labels are released: dashboards depend on them.
+
+use crate::config::Route;
+use crate::decision::{LimitOutcome, OperationOutcome, RouteOutcome};
+use crate::policy::Failure;
+use crate::rate_limit::Limit;
+use crate::reply::Reason;
+
+/// Defines a counter by its name and labels, and returns its id.
+type Define<'a> = &'a dyn Fn(&str, &[(&str, &str)]) -> u32;
+
+pub(super) struct LimitCounters {
+    allowed: u32,
+    refused: u32,
+    shadow_refused: u32,
+    store_failed: u32,
+}
+
+impl LimitCounters {
+    pub(super) fn define(limit: &Limit, define: Define) -> Self {
+        let requests = |outcome| {
+            define("limit_requests_total", &[("limit", &limit.name), ("outcome", outcome)])
+        };
+        Self {
+            allowed: requests("allowed"),
+            refused: requests("refused"),
+            shadow_refused: requests("shadow-refused"),
+            store_failed: requests("store-failed"),
+        }
+    }
+
+    pub(super) fn of(&self, outcome: LimitOutcome) -> u32 {
+        match outcome {
+            LimitOutcome::Allowed => self.allowed,
+            LimitOutcome::Refused => self.refused,
+            LimitOutcome::ShadowRefused => self.shadow_refused,
+            LimitOutcome::StoreFailed => self.store_failed,
+        }
+    }
+}
+
+/// What cannot happen on a route has no counter.
+#[derive(Default)]
+pub(super) struct RouteCounters {
+    allowed: Option<u32>,
+    refused: Vec<(Reason, u32)>,
+    pub keyed: Option<KeyedCounters>,
+}
+
+/// For a route with `idempotency` or `dedupe`.
+pub(super) struct KeyedCounters {
+    replayed: u32,
+    deduplicated: u32,
+    stored: u32,
+    released: u32,
+    unknown: u32,
+    unreplayable: u32,
+    pub undetached: u32,
+}
+
+impl RouteCounters {
+    pub(super) fn define(route: &Route, define: Define) -> Self {
+        if !route.is_keyed() && route.limits.is_empty() && route.resets.is_empty() {
+            return Self::default();
+        }
+        let label = ("route", route.name.as_str());
+        let requests = |outcome| define("route_requests_total", &[label, ("outcome", outcome)]);
+        let operations = |outcome| define("operations_total", &[label, ("outcome", outcome)]);
+        let reasons = Reason::ALL.into_iter().filter(|it| route.is_keyed() || !it.needs_key());
+        Self {
+            allowed: Some(requests("allowed")),
+            refused: reasons.map(|reason| (reason, requests(reason.code()))).collect(),
+            keyed: route.is_keyed().then(|| KeyedCounters {
+                replayed: requests("replayed"),
+                deduplicated: requests("deduplicated"),
+                stored: operations("stored"),
+                released: operations("released"),
+                unknown: operations("unknown"),
+                unreplayable: operations("unreplayable"),
+                undetached: define("undetached_total", &[label]),
+            }),
+        }
+    }
+
+    pub(super) fn of_request(&self, outcome: RouteOutcome) -> Option<u32> {
+        match outcome {
+            RouteOutcome::Allowed => self.allowed,
+            RouteOutcome::Replayed => Some(self.keyed.as_ref()?.replayed),
+            RouteOutcome::Deduplicated => Some(self.keyed.as_ref()?.deduplicated),
+            RouteOutcome::Refused(reason) => {
+                self.refused.iter().find(|(it, _)| *it == reason).map(|(_, counter)| *counter)
+            }
+        }
+    }
+}
+
+impl KeyedCounters {
+    pub(super) fn of_operation(&self, outcome: OperationOutcome) -> u32 {
+        match outcome {
+            OperationOutcome::Stored => self.stored,
+            OperationOutcome::Released => self.released,
+            OperationOutcome::Unknown => self.unknown,
+            OperationOutcome::Unreplayable => self.unreplayable,
+        }
+    }
+}
+
+pub(super) struct FailureCounters {
+    unreachable: u32,
+    full: u32,
+    error: u32,
+    pub max_buffered: u32,
+}
+
+impl FailureCounters {
+    pub(super) fn define(define: Define) -> Self {
+        let failures = |cause| define("store_failures_total", &[("cause", cause)]);
+        Self {
+            unreachable: failures("unreachable"),
+            full: failures("full"),
+            error: failures("error"),
+            max_buffered: failures("max-buffered"),
+        }
+    }
+
+    pub(super) fn of(&self, failure: Failure) -> u32 {
+        match failure {
+            Failure::Unreachable => self.unreachable,
+            Failure::Full => self.full,
+            Failure::Error => self.error,
+        }
+    }
+}

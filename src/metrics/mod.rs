@@ -1,0 +1,137 @@
+//! The metrics, defined once from the config.
+
+mod batch;
+mod counters;
+
+use std::rc::Rc;
+
+pub use crate::decision::{LimitOutcome, OperationOutcome, RouteOutcome};
+
+use crate::config::{Config, Route};
+use crate::decision::Decision;
+use crate::policy::Failure;
+use crate::rate_limit::Limit;
+use batch::Batch;
+use counters::{FailureCounters, LimitCounters, RouteCounters};
+
+/// The three kinds of metric.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MetricKind {
+    /// A sum that only grows.
+    Counter,
+    /// A current value.
+    Gauge,
+    /// A distribution of samples.
+    Histogram,
+}
+
+/// Where a host keeps metrics.
+pub(crate) trait MetricSink {
+    /// Returns the id of the metric with this name and these labels.
+    fn define(&self, kind: MetricKind, name: &str, labels: &[(&str, &str)]) -> u32;
+    /// Adds to a counter, sets a gauge or samples a histogram.
+    fn record(&self, kind: MetricKind, id: u32, value: u64);
+}
+
+pub struct Metrics {
+    sink: Rc<dyn MetricSink>,
+    batch: Batch,
+    /// By the index of each limit.
+    limits: Vec<LimitCounters>,
+    /// By the index of each route.
+    routes: Vec<RouteCounters>,
+    failures: FailureCounters,
+    latency: u32,
+    bytes: u32,
+    fullest_pool: u32,
+    bodies_dropped: u32,
+}
+
+impl Metrics {
+    pub(crate) fn define(sink: Rc<dyn MetricSink>, config: &Config) -> Self {
+        let define = |kind, name: &str, labels: &[(&str, &str)]| {
+            let labels = [&[("config", config.namespace.as_str())], labels].concat();
+            sink.define(kind, &["onceward_", name].concat(), &labels)
+        };
+        let counter =
+            |name: &str, labels: &[(&str, &str)]| define(MetricKind::Counter, name, labels);
+        let max_bytes = define(MetricKind::Gauge, "store_max_bytes", &[]);
+        sink.record(MetricKind::Gauge, max_bytes, config.max_memory);
+        Self {
+            limits: config.limits.iter().map(|it| LimitCounters::define(it, &counter)).collect(),
+            routes: config.routes.iter().map(|it| RouteCounters::define(it, &counter)).collect(),
+            failures: FailureCounters::define(&counter),
+            latency: define(MetricKind::Histogram, "store_latency_ms", &[]),
+            bytes: define(MetricKind::Gauge, "store_bytes", &[]),
+            fullest_pool: define(MetricKind::Gauge, "store_fullest_pool_percent", &[]),
+            bodies_dropped: counter("store_bodies_dropped_total", &[]),
+            batch: Batch::new(sink.clone()),
+            sink,
+        }
+    }
+
+    pub(crate) fn decision(&self, decision: &Decision) {
+        for entry in &decision.limits {
+            self.limit(entry.limit, entry.outcome);
+        }
+        if decision.is_undetached {
+            self.undetached(decision.route);
+        }
+        if let Some(outcome) = decision.outcome {
+            self.route(decision.route, outcome);
+        }
+    }
+
+    pub fn limit(&self, limit: &Limit, outcome: LimitOutcome) {
+        self.batch.increment(self.limits[limit.index].of(outcome));
+    }
+
+    pub fn route(&self, route: &Route, outcome: RouteOutcome) {
+        if let Some(counter) = self.routes[route.index].of_request(outcome) {
+            self.batch.increment(counter);
+        }
+    }
+
+    pub fn operation(&self, route: &Route, outcome: OperationOutcome) {
+        if let Some(keyed) = &self.routes[route.index].keyed {
+            self.batch.increment(keyed.of_operation(outcome));
+        }
+    }
+
+    pub fn undetached(&self, route: &Route) {
+        if let Some(keyed) = &self.routes[route.index].keyed {
+            self.batch.increment(keyed.undetached);
+        }
+    }
+
+    pub fn store_failed(&self, failure: Failure) {
+        self.batch.increment(self.failures.of(failure));
+    }
+
+    /// Counts a request that was refused for `max_buffered`.
+    pub fn out_of_room(&self) {
+        self.batch.increment(self.failures.max_buffered);
+    }
+
+    pub fn store_latency(&self, millis: u64) {
+        self.sink.record(MetricKind::Histogram, self.latency, millis);
+    }
+
+    pub fn store_bytes(&self, bytes: u64) {
+        self.sink.record(MetricKind::Gauge, self.bytes, bytes);
+    }
+
+    pub(crate) fn fullest_pool(&self, percent: u64) {
+        self.sink.record(MetricKind::Gauge, self.fullest_pool, percent);
+    }
+
+    /// Counts a response that was evicted from the store, or never fitted in it.
+    pub fn body_dropped(&self) {
+        self.batch.increment(self.bodies_dropped);
+    }
+
+    /// Hands the counts that are waiting to the host. Call it once a tick.
+    pub fn flush(&self) {
+        self.batch.flush();
+    }
+}

@@ -1,0 +1,47 @@
+//! The contract that every backend keeps. `tests/sim/stores` holds each to it.
+
+use super::charge::{Charge, Counted};
+use crate::executor::Eventually;
+use crate::idempotency::{Command, Found, Operation, StoredResponse};
+use crate::policy::Failure;
+
+/// A place for counters and records. It reports a failure, and leaves the policy to its caller.
+pub(super) trait Backend {
+    /// Carries out a request's charges, and returns one result for each. If a `Spend` does not
+    /// fit, nothing stays spent. A counter that fails does not stop the others.
+    fn count<'a>(&'a self, charges: &'a [Charge<'a>]) -> Eventually<'a, Vec<Counted>>;
+
+    /// Carries out one command on one record, atomically.
+    fn apply<'a>(
+        &'a self,
+        operation: &'a Operation,
+        command: &'a Command,
+        urgency: Urgency,
+    ) -> Eventually<'a, Result<Found, Failure>>;
+
+    /// Housekeeping, a few times a second.
+    fn maintain(&self);
+
+    /// Whether one key's server can fail while another's works.
+    fn is_sharded(&self) -> bool {
+        false
+    }
+
+    /// Whether an awaited command would fail without being sent, because of earlier failures.
+    fn is_short_circuited(&self) -> bool {
+        false
+    }
+
+    /// Whether it could give this response back, once stored.
+    fn can_return(&self, _response: &StoredResponse) -> bool {
+        true
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Urgency {
+    /// A request is waiting for the result.
+    Awaited,
+    /// None is: a lease renewal or a late write.
+    Background,
+}
