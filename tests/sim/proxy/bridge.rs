@@ -1,7 +1,7 @@
 //! The calls that a root makes to Redis.
 
 use onceward::Millis;
-use onceward::platform::Message;
+use onceward::driver::proxy_wasm::Message;
 use onceward::store::redis::resp;
 
 use super::callout::made_up;

@@ -1,8 +1,8 @@
 //! The calls that a root makes to the upstream, for `detach`.
 
 use onceward::Millis;
+use onceward::driver::proxy_wasm::Message;
 use onceward::headers::Headers;
-use onceward::platform::Message;
 
 use super::Failure;
 use super::host::Root;

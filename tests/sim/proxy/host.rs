@@ -4,9 +4,10 @@ use std::cell::{Cell, RefMut};
 use std::rc::{Rc, Weak};
 
 use onceward::Millis;
-use onceward::exchange::Worker;
+use onceward::driver::proxy_wasm::{
+    MetricKind, Platform, SharedData, Side, StreamId, Streams, Worker,
+};
 use onceward::headers::Headers;
-use onceward::platform::{MetricKind, Platform, SharedData, Side, StreamId, Streams};
 use onceward::reply::Reply;
 
 use super::Trip;

@@ -1,10 +1,12 @@
-//! A model of Envoy, and the handle by which a test drives it.
+//! A model of Envoy, and the handle by which a test drives it. With [`Driver::Memory`], the same
+//! clients and upstream meet the library's in-memory driver instead.
 
 mod bridge;
 mod callout;
 mod facts;
 mod host;
 mod memory;
+mod plain;
 mod plan;
 mod redis;
 mod stream;
@@ -21,7 +23,7 @@ pub use bridge::Mishap;
 pub use plan::{Failure, Framing, Grpc, Handler, Plan, Transfer, Upstream};
 pub use redis::Redis;
 pub use trip::{Moment, Response, Story, Trip};
-pub use world::{Setup, compile};
+pub use world::{Driver, Setup, compile};
 
 use world::World;
 
@@ -29,6 +31,9 @@ pub const SECOND: Millis = 1000;
 pub const MINUTE: Millis = 60 * SECOND;
 pub const HOUR: Millis = 60 * MINUTE;
 pub const DAY: Millis = 24 * HOUR;
+
+/// The `detach.timeout` of a config that runs on [`Driver::Memory`], which does not tell the upstream.
+pub const DETACH_TIMEOUT: Millis = 4 * SECOND;
 
 /// Whatever takes longer than this hangs.
 const PATIENCE: Millis = 3 * MINUTE;

@@ -5,9 +5,8 @@ use std::mem::take;
 use std::rc::Rc;
 
 use onceward::Millis;
-use onceward::exchange::{Exchange, Next};
+use onceward::driver::proxy_wasm::{Exchange, Message, Next, Side};
 use onceward::headers::Headers;
-use onceward::platform::{Message, Side};
 use onceward::reply::Reply;
 
 use super::host::{Callback, Root};

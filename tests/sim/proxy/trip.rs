@@ -4,8 +4,8 @@ use std::cell::{Ref, RefCell, RefMut};
 use std::collections::BTreeMap;
 
 use onceward::Millis;
+use onceward::driver::proxy_wasm::{Message, StreamId};
 use onceward::headers::Headers;
-use onceward::platform::{Message, StreamId};
 
 use super::stream::Stream;
 use super::{Grpc, Plan};

@@ -7,19 +7,28 @@ use std::rc::{Rc, Weak};
 use fastrand::Rng;
 use onceward::Millis;
 use onceward::config::{self, Config, Plugin};
-use onceward::exchange::Worker;
-use onceward::platform::{Platform, StreamId};
+use onceward::driver::proxy_wasm::{Platform, StreamId, Worker};
 use serde_json::Value;
 
 use super::bridge::Mishap;
 use super::host::{Callback, Root};
 use super::memory::Memory;
+use super::plain::Plain;
 use super::{DAY, Moment, Plan, Redis, Trip};
 
 /// The clock's reading at the start: a whole minute, with room to step back.
 const EPOCH: Millis = 20_000 * DAY;
 
+/// Which of the library's drivers runs the engine.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Driver {
+    ProxyWasm,
+    /// It has no latch, no Redis and no races within a callback.
+    Memory,
+}
+
 pub struct Setup {
+    pub driver: Driver,
     pub seed: u64,
     pub threads: usize,
     pub has_latch: bool,
@@ -37,6 +46,7 @@ pub struct Setup {
 impl Default for Setup {
     fn default() -> Self {
         Self {
+            driver: Driver::ProxyWasm,
             seed: 0,
             threads: 4,
             has_latch: true,
@@ -57,6 +67,8 @@ pub struct World {
     pub(super) metrics: RefCell<Vec<(String, u64)>>,
     pub(super) rng: RefCell<Rng>,
     pub(super) threads: Vec<Thread>,
+    /// Stands in for the roots and the streams, with [`Driver::Memory`].
+    plain: Option<Plain>,
     me: Weak<Self>,
     now: Cell<Millis>,
     steps: Cell<u64>,
@@ -113,7 +125,10 @@ impl World {
             story: RefCell::default(),
         });
         self.trips.borrow_mut().push(trip.clone());
-        self.later(&trip, 0, Self::arrive);
+        self.later(&trip, 0, |world, trip| match &world.plain {
+            Some(plain) => plain.arrive(world, trip),
+            None => world.arrive(trip),
+        });
         trip
     }
 
@@ -154,7 +169,12 @@ impl World {
     /// A thread's module traps, with no cleanup, and is loaded afresh.
     pub fn crash(&self, thread: usize) {
         self.roots.borrow_mut().retain(|(root, _)| root.thread != thread);
-        self.trips().iter().filter(|trip| trip.thread == thread).for_each(|it| self.orphan(it));
+        match &self.plain {
+            Some(plain) => plain.crash(self, thread),
+            None => {
+                self.trips().iter().filter(|it| it.thread == thread).for_each(|it| self.orphan(it))
+            }
+        }
         self.threads[thread].buffered.take();
         self.add_root(thread);
     }
@@ -165,7 +185,18 @@ impl World {
 
     /// The sum of the metrics whose names end like this.
     pub fn metric(&self, name: &str) -> u64 {
+        if let Some(plain) = &self.plain {
+            return plain.proxy.metric(name, &[]);
+        }
         self.metrics.borrow().iter().filter(|it| it.0.ends_with(name)).map(|it| it.1).sum()
+    }
+
+    /// The size of the values in shared data, and the most that it has held.
+    pub fn stored_bytes(&self) -> (usize, usize) {
+        match &self.plain {
+            Some(plain) => (plain.proxy.stored_bytes(), plain.peak.get()),
+            None => (self.memory.borrow().bytes(), self.memory.borrow().peak),
+        }
     }
 
     /// For a test that calls the store itself.
@@ -185,6 +216,7 @@ impl World {
             memory: RefCell::new(memory),
             rng: RefCell::new(Rng::with_seed(setup.seed)),
             threads: (0..setup.threads).map(|_| Thread::default()).collect(),
+            plain: (setup.driver == Driver::Memory).then(Plain::default),
             setup,
             mishaps: RefCell::default(),
             metrics: RefCell::default(),
@@ -231,7 +263,10 @@ impl World {
         self.now.set(self.now().max(moment.at));
         drop(events);
         thread.is_busy.set(true);
-        (event.action)(self);
+        match &self.plain {
+            Some(plain) => plain.run(self, || (event.action)(self)),
+            None => (event.action)(self),
+        }
         thread.is_busy.set(false);
         true
     }
@@ -275,11 +310,15 @@ impl World {
             !root.is_leaving.get() && root.streams.get() == 0 && worker.is_idle()
         };
         self.roots.borrow().iter().all(is_idle)
+            && self.plain.as_ref().is_none_or(Plain::is_quiet)
             && self.trips.borrow().iter().all(|trip| trip.story().ended.is_some())
     }
 
     fn add_root(&self, thread: usize) {
         let config = compile(&self.config.borrow());
+        if let Some(plain) = &self.plain {
+            return plain.run(self, || plain.add_worker(thread, config));
+        }
         let root = Root::new(self.me.clone(), thread, config.max_buffered);
         self.threads[thread].is_busy.set(true);
         let worker = Worker::new(config, root.clone());

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::limit_model::{REFUNDED, Rule, check_verdict};
 use super::{for_seeds, one_in, pick};
-use crate::proxy::{Plan, Setup, Sim};
+use crate::proxy::{Driver, Plan, Setup, Sim};
 
 fn config(rules: &[Rule]) -> Value {
     json!({
@@ -15,14 +15,15 @@ fn config(rules: &[Rule]) -> Value {
     })
 }
 
-fn history(rng: &mut Rng, clock_steps_back: bool) -> (Sim, Vec<Rule>) {
+fn history(rng: &mut Rng, driver: Driver, clock_steps_back: bool) -> (Sim, Vec<Rule>) {
     let mut rules = [("a", "user"), ("b", "org"), ("c", "user")]
         .map(|(name, by)| Rule::random(rng, name, by))[..rng.usize(1..=3)]
         .to_vec();
     // A bucket's refund goes by the age of its charge, which a clock that stepped back understates.
     rules.iter_mut().for_each(|rule| rule.refunds &= !(clock_steps_back && rule.burst.is_some()));
     let races = pick(rng, &[0.0, 0.5, 0.9]);
-    let setup = Setup { seed: rng.u64(..), threads: rng.usize(1..=6), races, ..Setup::default() };
+    let setup =
+        Setup { driver, seed: rng.u64(..), threads: rng.usize(1..=6), races, ..Setup::default() };
     let sim = Sim::with(&config(&rules), setup);
     for _ in 0..30 {
         for _ in 0..pick(rng, &[1, 1, 2, 8]) {
@@ -53,8 +54,17 @@ fn history(rng: &mut Rng, clock_steps_back: bool) -> (Sim, Vec<Rule>) {
 
 #[test]
 fn verdicts_and_headers_are_those_of_the_model() {
+    check_against_the_model(Driver::ProxyWasm);
+}
+
+#[test]
+fn verdicts_and_headers_are_those_of_the_model_on_the_memory_driver() {
+    check_against_the_model(Driver::Memory);
+}
+
+fn check_against_the_model(driver: Driver) {
     for_seeds(30, &["via_upstream", "rate-limited"], |rng, census| {
-        let (sim, rules) = history(rng, false);
+        let (sim, rules) = history(rng, driver, false);
         let trips = sim.trips();
         trips.iter().for_each(|trip| check_verdict(&rules, trip, &trips));
         census.count_verdicts(&sim);
@@ -64,7 +74,7 @@ fn verdicts_and_headers_are_those_of_the_model() {
 #[test]
 fn a_clock_that_steps_back_gives_no_free_units_and_no_longer_waits() {
     for_seeds(15, &["via_upstream", "rate-limited"], |rng, census| {
-        let (sim, rules) = history(rng, true);
+        let (sim, rules) = history(rng, Driver::ProxyWasm, true);
         let longest = rules.iter().map(Rule::longest_wait).max();
         for trip in sim.trips() {
             assert!(trip.story().response.retry_after() <= longest, "{rules:?} {trip:?}");

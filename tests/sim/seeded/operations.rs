@@ -10,7 +10,8 @@ use super::limit_model::{REFUNDED, Rule};
 use super::operation_model::{Excuses, Model};
 use super::{Census, for_seeds, one_in, pick};
 use crate::proxy::{
-    Failure, Framing, Grpc, HOUR, Handler, Plan, Redis, SECOND, Setup, Sim, Transfer, Upstream,
+    DETACH_TIMEOUT, Driver, Failure, Framing, Grpc, HOUR, Handler, Plan, Redis, SECOND, Setup, Sim,
+    Transfer, Upstream,
 };
 
 const LEASE: Millis = 2 * SECOND;
@@ -33,16 +34,23 @@ const VERDICTS: [&str; 12] = [
 
 #[test]
 fn the_promises_hold_on_shared_data() {
-    for_seeds(30, &VERDICTS, |rng, census| history(rng, None, census));
+    for_seeds(30, &VERDICTS, |rng, census| history(rng, Driver::ProxyWasm, None, census));
+}
+
+#[test]
+fn the_promises_hold_on_the_memory_driver() {
+    for_seeds(30, &VERDICTS, |rng, census| history(rng, Driver::Memory, None, census));
 }
 
 #[test]
 fn the_promises_hold_on_redis_with_lost_and_late_calls() {
     let redis = Redis::start();
-    for_seeds(10, &VERDICTS, |rng, census| history(rng, Some(redis.clone()), census));
+    for_seeds(10, &VERDICTS, |rng, census| {
+        history(rng, Driver::ProxyWasm, Some(redis.clone()), census)
+    });
 }
 
-fn history(rng: &mut Rng, redis: Option<Rc<Redis>>, census: &mut Census) {
+fn history(rng: &mut Rng, driver: Driver, redis: Option<Rc<Redis>>, census: &mut Census) {
     let is_cramped = one_in(rng, 3);
     let mut excuses = Excuses {
         max_response: if is_cramped { MAX_BODY } else { 40 << 10 },
@@ -51,7 +59,7 @@ fn history(rng: &mut Rng, redis: Option<Rc<Redis>>, census: &mut Census) {
         is_cramped,
         has_stalled: false,
         is_store_failing: redis.is_some() && rng.bool(),
-        has_latch: !one_in(rng, 8),
+        has_latch: !one_in(rng, 8) || driver == Driver::Memory,
     };
     let rules = [("per_user", "user"), ("per_email", "email")].map(|(name, by)| {
         let rule = Rule::random(rng, name, by);
@@ -59,6 +67,7 @@ fn history(rng: &mut Rng, redis: Option<Rc<Redis>>, census: &mut Census) {
     });
     let config = config(rng, &rules, &excuses, redis.is_some());
     let setup = Setup {
+        driver,
         seed: rng.u64(..),
         threads: rng.usize(1..=4),
         has_latch: excuses.has_latch,
@@ -72,7 +81,7 @@ fn history(rng: &mut Rng, redis: Option<Rc<Redis>>, census: &mut Census) {
     for round in 0..40 {
         let operation = round / 2 + rng.u64(..5);
         for _ in 0..pick(rng, &[1, 1, 2, 4]) {
-            sim.start(&misbehaving(request(operation, one_in(rng, 10)), rng, &excuses));
+            sim.start(&misbehaving(request(operation, one_in(rng, 10)), rng, driver, &excuses));
         }
         sim.run(pick(rng, &[0, 1, 5, 40, 300, 1000]));
         let thread = rng.usize(..sim.setup.threads);
@@ -107,14 +116,16 @@ fn history(rng: &mut Rng, redis: Option<Rc<Redis>>, census: &mut Census) {
 fn check_memory(sim: &Sim, excuses: &Excuses, has_crashed: bool) {
     // Each thread writes an answer before it makes room for it.
     let most = max_memory(excuses) + sim.setup.threads * (excuses.max_response + 512);
-    assert!(sim.memory.borrow().peak <= most, "shared data held {}", sim.memory.borrow().peak);
+    let (_, peak) = sim.stored_bytes();
+    assert!(peak <= most, "shared data held {peak}");
     for _ in 0..3 {
         sim.skip(HOUR);
     }
     // A crash loses what its worker had not yet added to the total.
     if !has_crashed {
         assert_eq!(sim.metric("onceward_store_bytes"), 0);
-        assert!(sim.memory.borrow().bytes() < 64, "{} are left", sim.memory.borrow().bytes());
+        let (left, _) = sim.stored_bytes();
+        assert!(left < 64, "{left} are left");
     }
 }
 
@@ -139,7 +150,8 @@ fn config(rng: &mut Rng, rules: &[Rule; 2], excuses: &Excuses, has_redis: bool) 
         },
         "routes": [
             { "match": "/detached", "idempotency": { "detach": {
-                "envoy_cluster": "detach", "timeout": "4s", "max_request": size(MAX_BODY),
+                "envoy_cluster": "detach", "timeout": format!("{DETACH_TIMEOUT}ms"),
+                "max_request": size(MAX_BODY),
             } } },
             { "match": "/by-email", "limits": [rules[1].config()] },
             { "match": "/by-id", "dedupe": {
@@ -168,13 +180,18 @@ fn request(operation: u64, is_altered: bool) -> Plan {
     }
 }
 
-fn misbehaving(plan: Plan, rng: &mut Rng, excuses: &Excuses) -> Plan {
+fn misbehaving(plan: Plan, rng: &mut Rng, driver: Driver, excuses: &Excuses) -> Plan {
+    let upstreams: &[_] = match driver {
+        Driver::ProxyWasm => &[Upstream::Ip, Upstream::Ip, Upstream::UnixSocket, Upstream::Unknown],
+        // It always knows whether a request was sent, so the model may excuse no doubt.
+        Driver::Memory => &[Upstream::Ip],
+    };
     let moment = |rng: &mut Rng| pick(rng, &[0, 1, 2, 3, 5, 8, 20, 60, 400]);
     let failures = [Failure::NoConnection, Failure::ResetBeforeAnswer, Failure::ResetHalfway];
     let most = excuses.max_response;
     let grpc = plan.handler.grpc.map(|_| pick(rng, &[Grpc::InHeaders, Grpc::InTrailers]));
     let plan = Plan {
-        upstream: pick(rng, &[Upstream::Ip, Upstream::Ip, Upstream::UnixSocket, Upstream::Unknown]),
+        upstream: pick(rng, upstreams),
         upload: transfer(rng),
         leaves: one_in(rng, 5).then(|| moment(rng)),
         timeout: one_in(rng, 12).then(|| moment(rng)),

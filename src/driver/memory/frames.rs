@@ -1,0 +1,102 @@
+//! What goes into an exchange, and what comes out.
+
+use crate::decision::{self, LimitOutcome, RouteOutcome};
+use crate::headers::Headers;
+use crate::request::property;
+
+/// A piece of a request or of a response.
+#[derive(Clone, Debug)]
+pub enum Frame {
+    /// The first piece.
+    Headers {
+        /// With the pseudo-headers, such as `:status`.
+        headers: Headers,
+        /// Whether no body follows.
+        is_last: bool,
+    },
+    /// A chunk of the body.
+    Data {
+        /// It may be empty.
+        bytes: Vec<u8>,
+        /// Whether it ends the message.
+        is_last: bool,
+    },
+    /// They end the message.
+    Trailers(Headers),
+}
+
+impl Frame {
+    /// Whether it ends its message.
+    pub fn is_last(&self) -> bool {
+        match self {
+            Self::Headers { is_last, .. } | Self::Data { is_last, .. } => *is_last,
+            Self::Trailers(_) => true,
+        }
+    }
+}
+
+/// How the upstream can fail a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum UpstreamFailure {
+    /// There was no connection, so it has seen nothing of the request.
+    Unreachable,
+    /// The connection broke or timed out, so the request may have run.
+    Broken,
+}
+
+/// What a proxy would know of a request besides its headers, for `ip`, `jwt` and `property` attributes.
+#[derive(Clone, Debug, Default)]
+pub struct Properties(Vec<(String, Vec<u8>)>);
+
+impl Properties {
+    /// Adds one. The client's address is at `["source", "address"]`, as in `10.0.0.7:4000`.
+    #[must_use]
+    pub fn with(mut self, path: &[&str], value: impl Into<Vec<u8>>) -> Self {
+        let segments: Vec<_> = path.iter().map(|segment| segment.to_string()).collect();
+        self.0.push((property::path(&segments), value.into()));
+        self
+    }
+
+    pub(super) fn get(&self, path: &str) -> Option<Vec<u8>> {
+        self.0.iter().rfind(|(known, _)| known == path).map(|(_, value)| value.clone())
+    }
+}
+
+/// What the filter decided about a request.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// The name of its route.
+    pub route: String,
+    /// `None` if the client left before there was one.
+    pub outcome: Option<RouteOutcome>,
+    /// The limits that counted the request or refused it.
+    pub limits: Vec<LimitDecision>,
+}
+
+/// One limit's part in a [`Decision`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LimitDecision {
+    /// The limit's name.
+    pub name: String,
+    /// What it made of the request.
+    pub outcome: LimitOutcome,
+    /// The units left after the request, if the store said.
+    pub remaining: Option<u64>,
+}
+
+impl Decision {
+    pub(super) fn copy_of(decision: &decision::Decision) -> Self {
+        let limits = decision.limits.iter().map(|it| LimitDecision {
+            name: it.limit.name.clone(),
+            outcome: it.outcome,
+            remaining: it.remaining,
+        });
+        Self {
+            route: decision.route.name.clone(),
+            outcome: decision.outcome,
+            limits: limits.collect(),
+        }
+    }
+}
