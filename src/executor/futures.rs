@@ -2,9 +2,11 @@
 
 use std::cell::Cell;
 use std::future::{Ready, poll_fn, ready};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
+
+use pin_project_lite::pin_project;
 
 /// A value that one task awaits and something else supplies.
 pub struct Promise<T>(Rc<Mailbox<T>>);
@@ -80,16 +82,31 @@ pub async fn until(condition: impl Fn() -> bool) {
 }
 
 /// The result of `job`, or `None` if `interruption` ends first. If both are ready, `job` wins.
-pub(crate) async fn unless<T>(
-    interruption: impl Future<Output = ()>,
-    job: impl Future<Output = T>,
-) -> Option<T> {
-    let (mut interruption, mut job) = (pin!(interruption), pin!(job));
-    poll_fn(|context| match job.as_mut().poll(context) {
-        Poll::Ready(value) => Poll::Ready(Some(value)),
-        Poll::Pending => interruption.as_mut().poll(context).map(|()| None),
-    })
-    .await
+///
+/// As an `async fn` it would hold each future twice: as an argument, and pinned.
+pub(crate) fn unless<I: Future<Output = ()>, J: Future>(interruption: I, job: J) -> Unless<I, J> {
+    Unless { interruption, job }
+}
+
+pin_project! {
+    pub(crate) struct Unless<I, J> {
+        #[pin]
+        interruption: I,
+        #[pin]
+        job: J,
+    }
+}
+
+impl<I: Future<Output = ()>, J: Future> Future for Unless<I, J> {
+    type Output = Option<J::Output>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        let this = self.project();
+        match this.job.poll(context) {
+            Poll::Ready(value) => Poll::Ready(Some(value)),
+            Poll::Pending => this.interruption.poll(context).map(|()| None),
+        }
+    }
 }
 
 /// Runs all jobs side by side, and returns their results in the order in which they ended.
