@@ -64,6 +64,15 @@ fn every_flag_is_in_the_manual() {
 }
 
 #[test]
+fn every_error_code_is_in_the_manual() {
+    let manual = include_str!("../../docs/configuration.md");
+    let first_cells: Vec<_> = manual.lines().filter_map(|line| line.split('|').nth(1)).collect();
+    for code in onceward::Reason::ALL.map(onceward::Reason::code) {
+        assert!(first_cells.iter().any(|cell| cell.contains(&format!("`{code}`"))), "{code}");
+    }
+}
+
+#[test]
 fn the_schema_describes_every_field_and_allows_no_other() {
     let schema: serde_json::Value = serde_json::from_str(&onceward("schema", "").output()).unwrap();
     let definitions = schema["definitions"].as_object().unwrap().values();

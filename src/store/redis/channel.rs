@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use super::Transport;
 use super::clock::ServerClock;
+use super::pacer::Pacer;
 use super::resp::{self, Value};
 use super::silence::{Callout, Silence};
-use super::window::Window;
 use crate::Millis;
 use crate::config;
 use crate::executor::Executor;
@@ -24,7 +24,7 @@ pub(super) struct Channel {
     pub config: config::Redis,
     pub executor: Rc<Executor>,
     pub silence: Rc<Silence>,
-    pub window: Rc<Window>,
+    pub pacer: Rc<Pacer>,
     pub clock: ServerClock,
     transport: Rc<dyn Transport>,
     sent: Cell<u64>,
@@ -42,7 +42,7 @@ impl Channel {
     ) -> Rc<Self> {
         Rc::new(Self {
             silence: Silence::new(executor.clone(), config.timeout),
-            window: Window::new(),
+            pacer: Pacer::new(),
             clock: ServerClock::default(),
             config,
             executor,

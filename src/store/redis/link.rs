@@ -119,7 +119,7 @@ impl Link {
     }
 
     async fn deliver(self: Rc<Self>) {
-        let slot = self.channel.window.enter().await;
+        let slot = self.channel.pacer.enter().await;
         let Some(batch) = self.outbox.borrow_mut().pop_front() else { return };
         let size = batch.iter().map(|waiting| waiting.call.size()).sum();
         let callout = self.channel.begin(batch.len(), size);

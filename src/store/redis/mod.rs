@@ -9,12 +9,12 @@ mod channel;
 mod clock;
 mod counters;
 mod link;
+mod pacer;
 mod reconnect;
 mod refusals;
 pub mod resp;
 pub mod scripts;
 mod silence;
-mod window;
 
 use std::rc::Rc;
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::rc::Rc;
 
-use super::window::Slot;
+use super::pacer::Slot;
 use crate::Millis;
 use crate::executor::{Executor, Promise, unless};
 

@@ -9,7 +9,7 @@ use onceward::idempotency::{
     Command, Fingerprint, Found, Kind, Operation, Outcome, Receipt, StoredResponse,
 };
 use onceward::metrics::Metrics;
-use onceward::rate_limit::{Budget, Limit};
+use onceward::rate_limit::{Algorithm, Budget, Limit};
 use onceward::request::Identity;
 use onceward::store::redis::resp::{self, Value};
 use onceward::store::redis::scripts::{self, Call, Scripts};
@@ -19,6 +19,14 @@ use serde_json::json;
 
 use super::{for_seeds, one_in, pick};
 use crate::proxy::{DAY, HOUR, MINUTE, Redis, SECOND, Setup, Sim, compile};
+
+/// Every algorithm that a config can name, so that a new one is compared too. The first comes twice.
+fn algorithms() -> Vec<String> {
+    let schema: serde_json::Value =
+        serde_json::from_str(include_str!("../../../envoy/onceward.schema.json")).unwrap();
+    let names = schema["definitions"]["Algorithm"]["enum"].as_array().unwrap();
+    names.iter().chain(names.first()).map(|name| name.as_str().unwrap().to_owned()).collect()
+}
 
 /// Both stores, on one clock.
 struct Stores {
@@ -30,14 +38,13 @@ struct Stores {
 
 impl Stores {
     fn new(rng: &mut Rng, redis: &Rc<Redis>) -> Self {
-        let limit = |name, algorithm| json!({ "name": name, "algorithm": algorithm, "quota": 1, "window": "1s" });
+        let limit = |(index, algorithm)| json!({ "name": format!("l{index}"), "algorithm": algorithm, "quota": 1, "window": "1s" });
+        let limits: Vec<_> = algorithms().into_iter().enumerate().map(limit).collect();
         let config = compile(&json!({
             "namespace": "compared",
             "store": { "max_memory": "256KiB" },
             "idempotency": { "scope": [] },
-            "limits": [
-                limit("a", "sliding_window"), limit("b", "token_bucket"), limit("c", "sliding_window"),
-            ],
+            "limits": limits,
         }));
         let setup = Setup { seed: rng.u64(..), redis: Some(redis.clone()), ..Setup::default() };
         let sim = Sim::with(&json!({}), Setup { threads: 1, ..setup });
@@ -75,7 +82,7 @@ fn budget(rng: &mut Rng, limit: &Limit, scale: u64) -> Budget {
     let window = pick(rng, &[scale, scale, 2 * scale + 1, scale / 2]);
     let most = limit.algorithm.max_quota(window);
     let quota = pick(rng, &[1, 3, 7, 100, 101, 5000, most]);
-    let is_bucket = limit.name == "b";
+    let is_bucket = limit.algorithm == Algorithm::TokenBucket;
     let capacity = if is_bucket { pick(rng, &[quota, quota.div_ceil(3)]) } else { quota };
     let cost = pick(rng, &[1, capacity.div_ceil(7), capacity.div_ceil(3), capacity]);
     Budget { algorithm: limit.algorithm, quota, capacity, window, cost }

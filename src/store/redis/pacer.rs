@@ -9,15 +9,15 @@ use crate::executor::Promise;
 
 const SLOTS: usize = 512;
 
-pub(super) struct Window {
+pub(super) struct Pacer {
     free: Cell<usize>,
     queue: RefCell<VecDeque<Promise<()>>>,
 }
 
 /// Dropping it lets the next callout go.
-pub(super) struct Slot(Rc<Window>);
+pub(super) struct Slot(Rc<Pacer>);
 
-impl Window {
+impl Pacer {
     pub(super) fn new() -> Rc<Self> {
         Rc::new(Self { free: Cell::new(SLOTS), queue: RefCell::default() })
     }
@@ -36,7 +36,7 @@ impl Window {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let Window { free, queue } = &*self.0;
+        let Pacer { free, queue } = &*self.0;
         match queue.borrow_mut().pop_front() {
             Some(turn) => turn.fulfil(()),
             None => free.set(free.get() + 1),
