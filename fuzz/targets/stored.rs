@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use onceward::idempotency::{StoredResponse, Receipt, Record};
+use onceward::idempotency::{Receipt, Record, StoredResponse};
 use onceward::rate_limit::{Algorithm, Budget, Counter};
 use onceward::store::shared::bucket;
 
