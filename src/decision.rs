@@ -13,7 +13,7 @@ pub(crate) struct Decision<'a> {
     /// The limits that counted the request or refused it.
     pub limits: Vec<LimitDecision<'a>>,
     /// The route has `detach`, but this request had to stream through the proxy.
-    pub is_undetached: bool,
+    pub could_not_detach: bool,
 }
 
 pub(crate) struct LimitDecision<'a> {

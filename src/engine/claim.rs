@@ -83,9 +83,9 @@ impl<'a, S: Stream> Flow<'a, S> {
             if has_waited {
                 Box::pin(self.undo_retry_charge()).await;
             }
-            return Ok(self.stream.check()?);
+            return Ok(self.stream.check_open()?);
         };
-        self.stream.check()?;
+        self.stream.check_open()?;
         let replay = Box::pin(self.answer_retry(&operation, found, marker, has_waited)).await?;
         Err(Stop::Replay(Box::new(replay)))
     }

@@ -19,7 +19,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         let Some(ticket) = queues.join(counter, waiter, wait, executor) else { return Ok(()) };
         if !ticket.is_first() {
             unless(ticket.called(), self.sleep(max_delay)).await;
-            self.stream.check()?;
+            self.stream.check_open()?;
             // Also for one that is to be refused, whose Retry-After must be fresh.
             permit.charge(&self.session).await;
         }

@@ -18,17 +18,17 @@ impl<S: Stream> Flow<'_, S> {
     /// Runs the request as a call. `None` if it has to stream through the host instead.
     pub(super) async fn detach(&mut self, rule: &Detach) -> Result<Option<CallResult>, Stop> {
         let Some(body) = self.body_for_call(rule).await? else {
-            self.is_undetached = true;
+            self.could_not_detach = true;
             return Ok(None);
         };
-        self.stream.check()?;
+        self.stream.check_open()?;
         let call =
             self.stream.start_call(self.request.head, body, rule).await.map_err(|NoCall| {
                 Reason::StoreUnavailable
                     .because("The request was not run, because the service cannot be reached.")
                     .retry_after(1000)
             })?;
-        self.decide(Some(RouteOutcome::Allowed));
+        self.record_decision(Some(RouteOutcome::Allowed));
         Ok(Some(self.await_call(call, rule).await))
     }
 

@@ -66,7 +66,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         let is_needed = waiting.iter().any(|it| mode.action(it.limit) == Action::Spend);
         // Then the headers settle it, and nothing is held.
         let is_unreadable = unreadable(self.request.head).is_some();
-        let memory = if mode == Mode::Report {
+        let memory = if mode == Mode::ReadOnly {
             None
         } else if is_needed || is_unreadable {
             Some(self.engine.buffers.empty_reservation(Priority::Request))

@@ -1,4 +1,8 @@
 //! The one place where a request ends: it settles its permits, and then its client is answered.
+//!
+//! An [`End`] says what happened. The limits read it as a [`Settlement`], which keeps or refunds
+//! the charge. The claims read it as an [`Ending`], which their policy turns into a [`Fate`]: the
+//! key is freed, completed, or left with an unknown outcome.
 
 use super::flow::{Flow, Stop};
 use super::limit_headers::LimitReports;
@@ -14,17 +18,17 @@ use crate::store::{Completion, LimitChecks, Settlement};
 /// How a request's stream ends.
 pub(super) enum End {
     NotSent(Stop),
-    /// It was let go to the upstream, and no status is known.
+    /// The request was forwarded, but the stream ended without a status.
     NoStatus(Ending),
     /// A response is on its way to the client. For gRPC, `status` is what the call's code stands for.
     Response {
         headers: Headers,
         status: u16,
-        is_upstreams: bool,
+        is_from_upstream: bool,
         ending: Ending,
     },
     /// A detached call has ended.
-    Called(Box<CallResult>),
+    Detached(Box<CallResult>),
     /// The host follows the upstream's redirect, on a new stream. The claims go on to that
     /// stream, and end here only if it never comes.
     Redirected {
@@ -35,17 +39,20 @@ pub(super) enum End {
 impl End {
     /// What it does to the request's charge.
     fn settlement(&self) -> Settlement {
-        let response = |status, is_upstreams| Settlement::Response { status, is_upstreams };
+        let response = |status, is_from_upstream| Settlement::Response { status, is_from_upstream };
         match self {
-            // What is answered from a known key keeps its charge, for `count_retries`.
-            Self::NotSent(Stop::Refuse(problem)) if problem.reason.needs_key() => Settlement::Keep,
+            // Only `count_retries` limits have charged such a request, and their charge stands.
+            Self::NotSent(Stop::Refuse(problem)) if problem.reason.is_about_a_key() => {
+                Settlement::Keep
+            }
             Self::NotSent(Stop::Refuse(_)) => Settlement::Refund,
             // A client must not get its units back by hanging up.
             Self::NotSent(Stop::Replay(_) | Stop::Gone) | Self::NoStatus(_) => Settlement::Keep,
-            Self::Response { status, is_upstreams, .. } => response(*status, *is_upstreams),
-            Self::Called(result) => match &**result {
+            Self::Response { status, is_from_upstream, .. } => response(*status, *is_from_upstream),
+            Self::Detached(result) => match &**result {
                 CallResult::Response { headers, .. } => response(grpc::status(headers), true),
                 CallResult::Failed { headers, .. } => response(grpc::status(headers), false),
+                // `refund_on` sees the failure of the call, though the client is told 410.
                 CallResult::Lost => response(502, false),
             },
             // A failed login may redirect to a page that answers 200, so each hop's own status counts.
@@ -56,9 +63,11 @@ impl End {
     /// What it does to the request's claims.
     fn ending(&self) -> Ending {
         match self {
-            Self::NotSent(_) | Self::Redirected { .. } => Ending::NotSent,
+            Self::NotSent(_) => Ending::NotSent,
+            // The next hop never came. If an earlier one ran, `settle_claims` still keeps the key.
+            Self::Redirected { .. } => Ending::NotSent,
             Self::NoStatus(ending) | Self::Response { ending, .. } => *ending,
-            Self::Called(result) => match &**result {
+            Self::Detached(result) => match &**result {
                 CallResult::Response { headers, .. } => answered(grpc::status(headers), headers),
                 CallResult::Failed { delivery: Delivery::NotSent, .. } => Ending::NotSent,
                 CallResult::Failed { delivery: Delivery::Unknown, .. } | CallResult::Lost => {
@@ -75,20 +84,20 @@ pub(super) fn answered(status: u16, response: &Headers) -> Ending {
 
 impl<'a, S: Stream> Flow<'a, S> {
     pub(super) async fn finish(&mut self, end: End) {
-        // Only a request's first call waits for a silent store. A key that would stay held
-        // matters more than a refund or a refusal's headers, so it goes first.
+        // After one Redis timeout, a request skips its other store commands. So an unsent request
+        // frees its claims first: a key that stays held costs more than a lost refund.
         if matches!(end, End::NotSent(_)) && !self.claims.is_empty() {
             Box::pin(self.settle_claims(&end)).await;
         }
-        // One that is refused before it is counted is still told where its limits stand.
+        // A request that is refused before any charge still gets its rate-limit headers.
         if matches!(end, End::NotSent(Stop::Refuse(_)))
             && self.limits.is_none()
             && self.earlier.is_none()
-            && self.stream.check().is_ok()
+            && self.stream.check_open().is_ok()
         {
-            _ = Box::pin(self.charge(Mode::Report)).await;
+            _ = Box::pin(self.charge(Mode::ReadOnly)).await;
         }
-        // A refund is due at the response's headers, and a claim may have to wait for its body.
+        // A sent request settles its limits first, because its claims may wait for a long body.
         let limits = self.settle_limits(&end).await;
         if !self.claims.is_empty() {
             Box::pin(self.settle_claims(&end)).await;
@@ -98,22 +107,22 @@ impl<'a, S: Stream> Flow<'a, S> {
         // Only now, so that a client with its whole response finds its key and its refund settled.
         let reports = || LimitReports::of(&limits);
         match end {
-            End::NotSent(Stop::Gone) => self.decide(None),
+            End::NotSent(Stop::Gone) => self.record_decision(None),
             End::NotSent(Stop::Replay(replay)) => {
-                self.decide(Some(replay.outcome));
+                self.record_decision(Some(replay.outcome));
                 self.reply(replay.reply, ReplyStyle::Verbatim, reports());
             }
             End::NotSent(Stop::Refuse(problem)) => {
-                self.decide(Some(RouteOutcome::Refused(problem.reason)));
+                self.record_decision(Some(RouteOutcome::Refused(problem.reason)));
                 self.refuse(&problem, reports());
             }
-            End::Called(result) => self.pass_on(*result, reports()),
+            End::Detached(result) => self.pass_on(*result, reports()),
             End::NoStatus(_) | End::Response { .. } => self.stream.deliver(),
             End::Redirected { .. } => {}
         }
     }
 
-    /// Returns the counters as that leaves them.
+    /// Returns the counters after any refund or reset, for the rate-limit headers.
     pub(super) async fn settle_limits(&mut self, end: &End) -> LimitChecks<'a> {
         match self.limits.take() {
             Some(permit) => permit.settle(end.settlement(), &self.session).await,
@@ -130,7 +139,8 @@ impl<'a, S: Stream> Flow<'a, S> {
         {
             ending = Ending::Unanswered;
         }
-        // The id first: once the key is free, a retry must find the id as this request left it.
+        // In reverse, so the business id is settled before the key. Once the key is free, a retry
+        // must find the id as this request left it.
         while let Some(claim) = self.claims.pop() {
             let completion =
                 if self.claims.is_empty() { completion.take() } else { completion.clone() };
@@ -144,17 +154,18 @@ impl<'a, S: Stream> Flow<'a, S> {
     async fn completion(&self, end: &End) -> Option<Completion> {
         let (headers, status, response) = match end {
             End::Response { headers, status, .. } => {
-                self.observed().await;
+                self.await_observers().await;
                 (headers, *status, self.stream.response_body().borrow_mut().take_recording())
             }
-            End::Called(result) => {
+            End::Detached(result) => {
                 let CallResult::Response { headers, body } = &**result else { return None };
                 (headers, grpc::status(headers), self.copy_for_claims(headers, body))
             }
             End::NotSent(_) | End::NoStatus(_) | End::Redirected { .. } => return None,
         };
         let mut receipt = Receipt::new(self.fingerprint(), headers);
-        // A replay takes its status from the receipt, and for gRPC-Web that must stay 200.
+        // With no response to replay, the receipt reports what a gRPC code stands for. With one,
+        // it keeps the HTTP status, because the replay of a gRPC-Web response must be a 200.
         if response.is_none() {
             receipt.status = status;
         }
@@ -190,7 +201,7 @@ impl<'a, S: Stream> Flow<'a, S> {
     fn refuse(&self, problem: &Problem, reports: LimitReports) {
         let (request, errors) = (&self.request.head.headers, &self.route.errors);
         if request.is_grpc() || grpc::is_web(request) {
-            // Verbatim, because a host may take the type off a reply with no body.
+            // Verbatim, because a host may strip Content-Type from a reply with no body.
             let reply = grpc::refusal(problem.reply(errors, true), request);
             self.reply(reply, ReplyStyle::Verbatim, reports);
         } else {

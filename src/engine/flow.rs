@@ -23,7 +23,7 @@ pub(super) struct Flow<'a, S> {
     pub route: &'a Route,
     pub request: Request<'a>,
     pub session: Session<'a>,
-    /// For the request's key and then its business id, as far as they are its own.
+    /// The claims that this request has won: on its key first, and then on its business id.
     pub claims: Vec<ClaimPermit<'a>>,
     /// `None` until the request has been counted.
     pub limits: Option<LimitPermit<'a>>,
@@ -31,9 +31,10 @@ pub(super) struct Flow<'a, S> {
     pub memory: Vec<Reservation>,
     /// Set after an internal redirect.
     pub earlier: Option<Box<EarlierHops<'a>>>,
-    /// These two are gathered for the [`Decision`].
+    /// Gathered for the [`Decision`].
     pub limit_decisions: Vec<LimitDecision<'a>>,
-    pub is_undetached: bool,
+    /// Gathered for the [`Decision`].
+    pub could_not_detach: bool,
 }
 
 /// Why a request is not sent.
@@ -78,7 +79,7 @@ pub(crate) async fn run<S: Stream>(engine: &Engine, stream: &S, matched: &Matche
         memory: Vec::new(),
         earlier: None,
         limit_decisions: Vec::new(),
-        is_undetached: false,
+        could_not_detach: false,
     };
     let end = flow.admit_and_send().await.unwrap_or_else(End::NotSent);
     if let End::Redirected { status } = end {
@@ -95,7 +96,7 @@ impl<S: Stream> Flow<'_, S> {
             && !self.claims.is_empty()
             && let Some(result) = Box::pin(self.detach(rule)).await?
         {
-            return Ok(End::Called(Box::new(result)));
+            return Ok(End::Detached(Box::new(result)));
         }
         self.forward().await
     }
@@ -106,17 +107,17 @@ impl<S: Stream> Flow<'_, S> {
         if self.route.is_keyed() && self.claims.is_empty() {
             Box::pin(self.claim_key_and_id()).await?;
         }
-        self.charge(Mode::First).await
+        self.charge(Mode::Run).await
     }
 
-    /// Records the decision. Call it before the client or the upstream can act on it, so that
-    /// whoever has seen its effect finds it in the metrics.
-    pub(super) fn decide(&mut self, outcome: Option<RouteOutcome>) {
+    /// Call it before the client or the upstream can act on the decision, so that whoever has seen
+    /// its effect finds it in the metrics. `outcome` is `None` if the client left first.
+    pub(super) fn record_decision(&mut self, outcome: Option<RouteOutcome>) {
         let decision = Decision {
             route: self.route,
             outcome,
             limits: std::mem::take(&mut self.limit_decisions),
-            is_undetached: std::mem::take(&mut self.is_undetached),
+            could_not_detach: std::mem::take(&mut self.could_not_detach),
         };
         self.engine.metrics.decision(&decision);
         self.stream.on_decision(&decision);
@@ -125,11 +126,11 @@ impl<S: Stream> Flow<'_, S> {
     /// Sleeps for `span`, unless the client leaves first.
     pub(super) async fn sleep(&self, span: Millis) -> Result<(), Gone> {
         unless(self.client_leaves(), self.engine.executor.sleep(span)).await;
-        self.stream.check()
+        self.stream.check_open()
     }
 
     pub(super) async fn client_leaves(&self) {
-        until(|| self.stream.check().is_err()).await;
+        until(|| self.stream.check_open().is_err()).await;
     }
 }
 

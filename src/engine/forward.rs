@@ -14,8 +14,8 @@ use crate::store::{LimitPermit, Settlement};
 
 impl<S: Stream> Flow<'_, S> {
     pub(super) async fn forward(&mut self) -> Result<End, Stop> {
-        self.stream.check()?;
-        self.decide(Some(RouteOutcome::Allowed));
+        self.stream.check_open()?;
+        self.record_decision(Some(RouteOutcome::Allowed));
         self.stream.request_body().borrow_mut().let_pass();
         self.stream.send();
         let Ok(headers) = self.stream.response().await else {
@@ -30,18 +30,21 @@ impl<S: Stream> Flow<'_, S> {
         let limits = self.limits.as_ref();
         let needs_origin = !self.claims.is_empty() || limits.is_some_and(LimitPermit::has_resets);
         let needs_status = needs_origin || limits.is_some_and(LimitPermit::has_refunds);
-        let is_upstreams = needs_origin && self.stream.is_from_upstream(&headers);
+        let is_from_upstream = needs_origin && self.stream.is_from_upstream(&headers);
         if needs_status && let Some(reader) = StatusReader::of(&headers) {
-            return Ok(Box::pin(self.await_grpc_status(headers, reader, is_upstreams)).await);
+            return Ok(Box::pin(self.await_grpc_status(headers, reader, is_from_upstream)).await);
         }
         let status = grpc::status(&headers);
-        let ending =
-            if is_upstreams { answered(status, &headers) } else { self.ending_without_response() };
-        self.add_limit_headers(Settlement::Response { status, is_upstreams }, &headers);
+        let ending = if is_from_upstream {
+            answered(status, &headers)
+        } else {
+            self.ending_without_response()
+        };
+        self.add_limit_headers(Settlement::Response { status, is_from_upstream }, &headers);
         if let Some(recorder) = self.recorder(ending, &headers) {
             self.stream.response_body().borrow_mut().observe(&headers, Some(recorder), None);
         }
-        Ok(End::Response { headers, status, is_upstreams, ending })
+        Ok(End::Response { headers, status, is_from_upstream, ending })
     }
 
     /// A gRPC call's status comes last, after the rate-limit headers have gone.
@@ -49,23 +52,24 @@ impl<S: Stream> Flow<'_, S> {
         &self,
         headers: Headers,
         reader: StatusReader,
-        is_upstreams: bool,
+        is_from_upstream: bool,
     ) -> End {
         self.add_limit_headers(Settlement::Keep, &headers);
         let recorder = self.recorder(answered(200, &headers), &headers);
         self.stream.response_body().borrow_mut().observe(&headers, recorder, Some(reader));
-        self.observed().await;
+        self.await_observers().await;
         let Some(status) = self.stream.response_body().borrow().grpc_status() else {
             return End::NoStatus(Ending::Unanswered);
         };
-        let ending = if is_upstreams { answered(status, &headers) } else { Ending::Unanswered };
-        End::Response { headers, status, is_upstreams, ending }
+        let ending = if is_from_upstream { answered(status, &headers) } else { Ending::Unanswered };
+        End::Response { headers, status, is_from_upstream, ending }
     }
 
     /// Waits until the response's observers have seen all that they will.
-    pub(super) async fn observed(&self) {
+    pub(super) async fn await_observers(&self) {
         let stream = self.stream;
-        until(|| !stream.response_body().borrow().is_awaited() || stream.check().is_err()).await;
+        until(|| !stream.response_body().borrow().is_awaited() || stream.check_open().is_err())
+            .await;
     }
 
     fn ending_without_response(&self) -> Ending {

@@ -10,19 +10,19 @@ use crate::store::{Action, LimitCheck, LimitChecks, LimitPermit, Settlement};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
     /// The request is to run, so every limit is charged.
-    First,
+    Run,
     /// It is answered from a known key or id, so only `count_retries` limits are charged.
     Retry,
     /// It is already refused or paid for, so the counters are only read for the headers.
-    Report,
+    ReadOnly,
 }
 
 impl Mode {
     pub(super) fn action(self, limit: &Limit) -> Action {
         let is_charged = match self {
-            Self::First => true,
+            Self::Run => true,
             Self::Retry => limit.count_retries,
-            Self::Report => false,
+            Self::ReadOnly => false,
         };
         match (is_charged, limit.shadow) {
             (true, false) => Action::Spend,
@@ -39,7 +39,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         if let Some(paid) = self.limits.take() {
             Box::pin(paid.settle(Settlement::Keep, &self.session)).await;
         }
-        let resets = if mode == Mode::First && !self.route.resets.is_empty() {
+        let resets = if mode == Mode::Run && !self.route.resets.is_empty() {
             Box::pin(self.find_resets()).await?
         } else {
             Vec::new()
@@ -65,7 +65,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         add_decisions(permit.limits(), refusal.is_some(), &mut self.limit_decisions);
         match refusal {
             Some(problem) => Err(problem.into()),
-            None => Ok(self.stream.check()?),
+            None => Ok(self.stream.check_open()?),
         }
     }
 }

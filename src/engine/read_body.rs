@@ -77,10 +77,10 @@ impl<S: Stream> Flow<'_, S> {
 
     /// Holds the request while its body is collected or drained, and returns how that ended.
     pub(super) async fn receive(&self) -> Result<BodyMode, Gone> {
-        self.stream.check()?;
+        self.stream.check_open()?;
         self.stream.hold(self.request.head);
         let waited = self.await_body().await;
-        self.stream.check()?;
+        self.stream.check_open()?;
         let mut body = self.stream.request_body().borrow_mut();
         let is_received = body.is_received();
         let mode = body.end_receiving();

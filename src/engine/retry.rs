@@ -50,7 +50,7 @@ impl<S: Stream> Flow<'_, S> {
         has_waited: bool,
     ) -> Result<Replay, Stop> {
         // One that has paid before its wait needs only fresh values for its headers.
-        let mode = if has_waited && self.counts_retries() { Mode::Report } else { Mode::Retry };
+        let mode = if has_waited && self.counts_retries() { Mode::ReadOnly } else { Mode::Retry };
         let (receipt, mut response) = match found {
             Found::Ended { head, outcome: Outcome::Done(receipt, response) }
                 if head == operation.head =>

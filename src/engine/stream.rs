@@ -25,7 +25,7 @@ use crate::request::{Head, Properties};
 /// outlive the stream.
 pub(crate) trait Stream: Properties + Sized {
     /// Fails once the client has left or has been answered by another than the upstream.
-    fn check(&self) -> Result<(), Gone>;
+    fn check_open(&self) -> Result<(), Gone>;
     fn request_body(&self) -> &RefCell<RequestBody>;
     fn response_body(&self) -> &RefCell<ResponseBody>;
     fn on_decision(&self, _decision: &Decision) {}

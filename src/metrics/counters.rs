@@ -66,7 +66,7 @@ impl RouteCounters {
         let label = ("route", route.name.as_str());
         let requests = |outcome| define("route_requests_total", &[label, ("outcome", outcome)]);
         let operations = |outcome| define("operations_total", &[label, ("outcome", outcome)]);
-        let reasons = Reason::ALL.into_iter().filter(|it| route.is_keyed() || !it.needs_key());
+        let reasons = Reason::ALL.into_iter().filter(|it| route.is_keyed() || !it.is_about_a_key());
         Self {
             allowed: Some(requests("allowed")),
             refused: reasons.map(|reason| (reason, requests(reason.code()))).collect(),

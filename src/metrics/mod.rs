@@ -74,7 +74,7 @@ impl Metrics {
         for entry in &decision.limits {
             self.limit(entry.limit, entry.outcome);
         }
-        if decision.is_undetached {
+        if decision.could_not_detach {
             self.undetached(decision.route);
         }
         if let Some(outcome) = decision.outcome {

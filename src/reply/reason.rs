@@ -102,7 +102,7 @@ impl Reason {
     }
 
     /// Whether only a route with `idempotency` or `dedupe` can refuse for this reason.
-    pub(crate) fn needs_key(self) -> bool {
+    pub(crate) fn is_about_a_key(self) -> bool {
         self.definition().routes == Routes::Keyed
     }
 

@@ -24,7 +24,7 @@ pub(crate) enum Settlement {
     /// The filter admitted the request and then could not send it, so all units go back.
     Refund,
     /// `refund_on` goes by any status. `resets` needs a success that is the upstream's own.
-    Response { status: u16, is_upstreams: bool },
+    Response { status: u16, is_from_upstream: bool },
 }
 
 impl Settlement {
@@ -39,7 +39,7 @@ impl Settlement {
     }
 
     fn resets(self) -> bool {
-        matches!(self, Self::Response { status, is_upstreams: true } if is_success(status))
+        matches!(self, Self::Response { status, is_from_upstream: true } if is_success(status))
     }
 }
 

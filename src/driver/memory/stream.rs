@@ -63,7 +63,7 @@ impl request::Properties for MemoryStream {
 }
 
 impl Stream for MemoryStream {
-    fn check(&self) -> Result<(), Gone> {
+    fn check_open(&self) -> Result<(), Gone> {
         if self.phase() == Phase::Closed { Err(Gone) } else { Ok(()) }
     }
 
@@ -100,7 +100,7 @@ impl Stream for MemoryStream {
     }
 
     fn reply(&self, Reply { status, headers: own, body, details, .. }: Reply, _: ReplyStyle) {
-        if self.check().is_err() {
+        if self.check_open().is_err() {
             return;
         }
         let mut headers = Headers::from_iter([(":status", status.to_string())]);
@@ -125,7 +125,7 @@ impl Stream for MemoryStream {
 
     async fn response(&self) -> Result<Headers, Gone> {
         until(|| self.phase() != Phase::Sent).await;
-        self.check()?;
+        self.check_open()?;
         Ok(self.with_response_headers(|headers| headers.clone()).unwrap_or_default())
     }
 

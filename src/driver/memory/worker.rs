@@ -121,7 +121,7 @@ async fn serve(thread: Rc<Thread>, stream: Rc<MemoryStream>, head: Head) {
         loop {
             has_finished = has_finished || life.as_mut().poll(context).is_ready();
             if !stream.advance() {
-                let is_over = has_finished && stream.check().is_err();
+                let is_over = has_finished && stream.check_open().is_err();
                 return if is_over { Poll::Ready(()) } else { Poll::Pending };
             }
         }

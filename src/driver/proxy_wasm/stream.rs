@@ -100,7 +100,7 @@ impl Properties for WasmStream {
 }
 
 impl Stream for WasmStream {
-    fn check(&self) -> Result<(), Gone> {
+    fn check_open(&self) -> Result<(), Gone> {
         match *self.phase.borrow() {
             Phase::Replied { .. } | Phase::Closing | Phase::Closed => Err(Gone),
             _ => Ok(()),
@@ -145,7 +145,7 @@ impl Stream for WasmStream {
     }
 
     fn reply(&self, reply: Reply, style: ReplyStyle) {
-        if self.check().is_ok() {
+        if self.check_open().is_ok() {
             self.platform().reply(self.id, &reply);
             let verbatim = (style == ReplyStyle::Verbatim).then(|| Box::new(reply));
             self.phase.replace(Phase::Replied { verbatim });
@@ -161,7 +161,7 @@ impl Stream for WasmStream {
 
     async fn response(&self) -> Result<Headers, Gone> {
         until(|| !matches!(*self.phase.borrow(), Phase::Sent)).await;
-        self.check()?;
+        self.check_open()?;
         let headers = self.platform().headers(self.id, Side::Response);
         self.phase.replace(Phase::Responding(LastByte::of(&headers)));
         Ok(headers)
@@ -176,7 +176,7 @@ impl Stream for WasmStream {
     }
 
     fn deliver(&self) {
-        if self.check().is_ok() {
+        if self.check_open().is_ok() {
             self.open_gate(Side::Response);
         }
     }

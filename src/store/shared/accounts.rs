@@ -59,6 +59,7 @@ impl MemoryAccounts {
     /// Publishes this worker's changes and reads everyone else's.
     pub(super) fn sync(&self, keyspace: &Keyspace) {
         let mut accounts = self.pools.borrow_mut();
+        // Part of the stored format: a list of each pool's number with its bytes.
         let totals = keyspace.update(Note::Ledger, |totals: &Vec<(u32, i64)>| {
             let mut changed = accounts.iter().filter(|account| account.change != 0).peekable();
             changed.peek()?;
