@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Coroutine
 from typing import Any, Self
 
+from .client import Client
 from .message import Headers
 from .script import Reply, Run
 from .serving import Stream, serve
@@ -61,7 +62,10 @@ class Upstream:
         return self.runs(path)[number - 1]
 
     def forget(self) -> None:
-        """Drops all scripts and recorded requests."""
+        """Drops all scripts and requests, also those that have been sent and are not yet recorded."""
+        # A proxy may answer its client before this server's thread has read what the proxy sent it.
+        # The thread reads in order of arrival, so once it has answered this, it has recorded the rest.
+        Client(self.port).request("OPTIONS")
         self.requests, self._scripts = [], {}
 
     def _run_loop(self) -> None:
