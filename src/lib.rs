@@ -55,3 +55,9 @@ pub type Millis = u64;
 fn pack_onto(bytes: Vec<u8>, value: &impl serde::Serialize) -> Vec<u8> {
     postcard::to_extend(value, bytes).unwrap_or_default()
 }
+
+/// Two lower-case digits for each byte.
+fn hex(bytes: &[u8]) -> impl Iterator<Item = u8> {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.map(|digit| b"0123456789abcdef"[digit as usize])
+}

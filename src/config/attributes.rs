@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use ipnet::IpNet;
 
-use super::scalar::{Values, is_word};
+use super::scalar::{HeaderName, Values, is_word};
 use super::spec::{AttributeSpec, Map, Spec, entries};
 use super::{ConfigError, JsonPath};
+use crate::request::body::Pointer;
 use crate::request::{Accepted, Attribute, Condition, Pattern, Source, property};
 
 /// The fields of an attribute that name a source, as a refusal lists them.
@@ -56,6 +57,10 @@ impl Attributes {
                 }
                 None => {}
             }
+        }
+        // A released config may have an attribute or a parameter of this name, and keeps it.
+        if !matches!(defined.get("body_sha256"), Some(Some(_))) {
+            all.add(Attribute::new("body_sha256", Source::BodySha256, None));
         }
         let payload_key = spec.jwt_payload_key.as_deref().unwrap_or("payload");
         for (name, _) in entries(defined) {
@@ -120,6 +125,13 @@ impl Attributes {
                 found.len()
             ))
         })?;
+        let source = match &spec.json {
+            Some(text) => Source::Json {
+                within: Rc::new(Attribute::new(name, source, None)),
+                pointer: pointer(text, &at.key("json"))?,
+            },
+            None => source,
+        };
         Ok(self.add(Attribute::new(name, source, spec.normalize)))
     }
 }
@@ -155,6 +167,7 @@ fn plain_sources(
         jwt,
         property,
         first_of: _,
+        json: _,
         normalize: _,
         accept_warnings: _,
     } = spec;
@@ -170,20 +183,11 @@ fn plain_sources(
             "found \"{dotted}\"; allowed: a list of segments, such as [\"source\", \"address\"]"
         )));
     }
-    let pointer = |text: &String| match text.parse() {
-        Ok(pointer) if text.matches('/').count() <= 32 => Ok(pointer),
-        _ => Err(at.key("body").error(format!(
-            "found {text:?}; allowed: a JSON pointer such as \"/email\", at most 32 deep"
-        ))),
-    };
     let sources = [
-        // Envoy keeps the Host header under its HTTP/2 name.
-        header.as_ref().map(|name| {
-            Source::Header(if name.0 == "host" { ":authority".into() } else { name.0.clone() })
-        }),
+        header.as_ref().map(request_header).map(Source::Header),
         query.clone().map(Source::Query),
         cookie.clone().map(Source::Cookie),
-        body.as_ref().map(pointer).transpose()?.map(Source::Body),
+        body.as_ref().map(|text| pointer(text, &at.key("body"))).transpose()?.map(Source::Body),
         jwt.as_ref().map(|segments| {
             let claim = property::path(&segments.0);
             Source::Jwt { property: property::jwt_claim_path(payload_key, &claim), claim }
@@ -191,6 +195,20 @@ fn plain_sources(
         property.as_ref().map(|segments| Source::Property(property::path(&segments.0))),
     ];
     Ok(sources.into_iter().flatten().collect())
+}
+
+pub(super) fn pointer(text: &str, at: &JsonPath) -> Result<Pointer, ConfigError> {
+    match text.parse() {
+        Ok(pointer) if text.matches('/').count() <= 32 => Ok(pointer),
+        _ => Err(at.error(format!(
+            "found {text:?}; allowed: a JSON pointer such as \"/email\", at most 32 deep"
+        ))),
+    }
+}
+
+/// Envoy keeps the Host header under its HTTP/2 name.
+pub(super) fn request_header(name: &HeaderName) -> String {
+    if name.0 == "host" { ":authority".into() } else { name.0.clone() }
 }
 
 /// The attributes that can have a value on one route.
@@ -244,6 +262,7 @@ impl VisibleAttributes<'_> {
             Source::Parameter(read) => name.trim_matches(['{', '}']) == read,
             Source::Body(pointer) => pointer.to_string() == name,
             Source::Ip | Source::Bearer | Source::Property(_) | Source::FirstOf(_) => false,
+            Source::BodySha256 | Source::Json { .. } => false,
         };
         match visible().find(reads_it) {
             Some(declared) => at.error(format!(

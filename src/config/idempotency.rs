@@ -1,51 +1,17 @@
 //! Compiles `idempotency` and `dedupe`.
 
-use super::attributes::VisibleAttributes;
+use super::attributes::{VisibleAttributes, pointer, request_header};
+use super::layers::Layers;
 use super::limits::statuses;
-use super::spec::{DedupeSpec, DetachSpec, IdempotencySpec, KeySpec};
-use super::{Bounds, ConfigError, JsonPath, MIB, cluster};
-use crate::idempotency::{Charset, ClaimPolicy, Dedupe, Detach, Idempotency, KeyFormat, OnUnknown};
+use super::scalar::Method;
+use super::spec::{CompareSpec, DedupeSpec, IdempotencySpec, KeySpec};
+use super::{Bounds, ConfigError, JsonPath, MIB, detach};
+use crate::idempotency::{
+    Charset, ClaimPolicy, Compare, Dedupe, Idempotency, KeyFormat, OnNoId, OnUnknown,
+};
 use crate::policy::{OnFailure, StatusSet};
 
 const DAY: u64 = 86_400_000;
-
-/// One object as the route and the top level wrote it, the route's first.
-pub(super) struct Layers<'a, T>(pub Vec<(&'a T, JsonPath)>);
-
-impl<'a, T> Layers<'a, T> {
-    /// The winning value of a field.
-    fn get<V>(&self, field: fn(&'a T) -> &'a Option<V>) -> Option<&'a V> {
-        self.0.iter().find_map(|(layer, _)| field(layer).as_ref())
-    }
-
-    /// The values of a field in every layer, each with the place where it was written.
-    fn below<V>(&self, name: &str, field: fn(&'a T) -> &'a Option<V>) -> Layers<'a, V> {
-        Layers(
-            self.0
-                .iter()
-                .filter_map(|(layer, at)| Some((field(layer).as_ref()?, at.key(name))))
-                .collect(),
-        )
-    }
-
-    /// The winning value of a numeric field, within its bounds, or else `default`.
-    fn number(
-        &self,
-        name: &str,
-        field: fn(&T) -> Option<u64>,
-        bounds: Bounds,
-        default: u64,
-    ) -> Result<u64, ConfigError> {
-        let found =
-            self.0.iter().find_map(|(layer, at)| Some(bounds.check(field(layer)?, &at.key(name))));
-        found.unwrap_or(Ok(default))
-    }
-
-    /// Where the winning layer was written.
-    fn json_path(&self) -> JsonPath {
-        self.0.first().map(|(_, at)| at.clone()).unwrap_or_default()
-    }
-}
 
 /// The rule for one route. Settings that are turned off are checked all the same.
 pub(super) fn compile(
@@ -61,14 +27,20 @@ pub(super) fn compile(
         None => Vec::new(),
     };
     let methods = match spec.get(|it| &it.methods) {
-        Some(methods) => methods.iter().map(|method| method.0.clone()).collect(),
+        Some(methods) => method_names(methods),
         None => ["POST", "PUT", "PATCH", "DELETE"].map(String::from).to_vec(),
     };
+    let key_from = match spec.below("key_from", |it| &it.key_from).0.first() {
+        Some((name, at)) => Some(names.one(name, at)?),
+        None => None,
+    };
+    let cookies = spec.get(|it| &it.replay_cookies).into_iter().flatten();
     let base = default_policy();
     let rule = Idempotency {
         scope,
         methods,
         header: spec.get(|it| &it.header).map_or("idempotency-key", |name| &name.0).to_owned(),
+        key_from,
         required: spec.get(|it| &it.required) == Some(&true),
         key: key_format(&spec.below("key", |it| &it.key))?,
         per_endpoint: spec.get(|it| &it.per_endpoint) == Some(&true),
@@ -76,7 +48,10 @@ pub(super) fn compile(
             .get(|it| &it.replay_header)
             .map_or("idempotent-replayed", |name| &name.0)
             .to_owned(),
-        detach: detach(&spec.below("detach", |it| &it.detach))?,
+        detach: detach::compile(&spec.below("detach", |it| &it.detach), names)?,
+        compare: compare(&spec.below("compare", |it| &it.compare))?,
+        replay_cookies: cookies.map(|name| name.0.clone()).collect(),
+        upstream_decides: spec.get(|it| &it.upstream_decides) == Some(&true),
         hold: ClaimPolicy {
             ttl: spec.number("ttl", |it| Some(it.ttl.as_ref()?.0), Bounds::SPAN, base.ttl)?,
             lease: spec.number(
@@ -151,25 +126,33 @@ fn key_format(spec: &Layers<KeySpec>) -> Result<KeyFormat, ConfigError> {
     })
 }
 
-fn detach(spec: &Layers<DetachSpec>) -> Result<Option<Detach>, ConfigError> {
-    if spec.0.is_empty() || spec.get(|it| &it.enabled) == Some(&false) {
-        return Ok(None);
+fn compare(spec: &Layers<CompareSpec>) -> Result<Compare, ConfigError> {
+    let mut ignore = Vec::new();
+    if let Some((pointers, at)) = spec.below("ignore", |it| &it.ignore).0.first() {
+        for (index, text) in pointers.iter().enumerate() {
+            ignore.push(pointer(text, &at.index(index))?);
+        }
     }
-    Ok(Some(Detach {
-        envoy_cluster: cluster(spec.get(|it| &it.envoy_cluster), &spec.json_path())?,
-        timeout: spec.number(
-            "timeout",
-            |it| Some(it.timeout.as_ref()?.0),
-            Bounds::Time(1, 3_600_000),
-            30_000,
-        )?,
-        max_request: spec.number(
-            "max_request",
-            |it| Some(it.max_request.as_ref()?.0),
-            Bounds::BUFFER,
-            MIB,
-        )?,
-    }))
+    let parsed = spec.get(|it| &it.parsed).copied().unwrap_or(!ignore.is_empty());
+    if !parsed && !ignore.is_empty() {
+        let why =
+            "found false, but `ignore` needs the body parsed; remove it, or add \"ignore\": []";
+        return Err(spec.json_path().key("parsed").error(why));
+    }
+    let headers = spec.get(|it| &it.headers).into_iter().flatten().map(request_header).collect();
+    let compare = Compare { parsed, ignore, headers };
+    if compare.size() > Compare::MAX_SIZE {
+        return Err(spec.json_path().error(format!(
+            "found {} bytes of pointers and header names; allowed: {}, since each key stores them",
+            compare.size(),
+            Compare::MAX_SIZE
+        )));
+    }
+    Ok(compare)
+}
+
+fn method_names(methods: &[Method]) -> Vec<String> {
+    methods.iter().map(|method| method.0.clone()).collect()
 }
 
 /// `keyed` is the route's idempotency rule, whose view of the upstream holds for ids too.
@@ -190,6 +173,13 @@ pub(super) fn dedupe(
         name: spec.name.as_ref().map_or(pattern, |name| &name.0).to_owned(),
         by: names.identity(&spec.by, &at.key("by"))?,
         when: names.optional_condition(spec.when.as_ref(), &at.key("when"))?,
+        methods: spec.methods.as_deref().map(method_names),
+        on_missing: spec.on_missing.unwrap_or(OnNoId::Run),
+        on_unreadable: spec.on_unreadable.unwrap_or(OnNoId::Reject),
+        detach: match spec.detach {
+            Some(_) => detach::compile(&own.below("detach", |it| &it.detach), names)?,
+            None => keyed.and_then(|rule| rule.detach.clone()),
+        },
         hold: ClaimPolicy {
             ttl: own.number("ttl", |it| Some(it.ttl.as_ref()?.0), Bounds::SPAN, DAY)?,
             wait: own.number("wait", |it| Some(it.wait.as_ref()?.0), Bounds::DELAY, 30_000)?,

@@ -5,9 +5,11 @@
 //! wrong on a request.
 
 mod attributes;
+mod detach;
 mod error;
 mod idempotency;
 mod json;
+mod layers;
 mod limits;
 mod node;
 mod replies;
@@ -23,7 +25,7 @@ pub use error::{ConfigError, JsonPath, Step};
 pub use json::{read, text};
 
 use crate::Millis;
-use crate::idempotency::{Dedupe, Idempotency};
+use crate::idempotency::{Dedupe, Detach, Idempotency};
 use crate::rate_limit::{Dialect, Limit};
 use crate::reply::{Cors, Errors};
 use crate::request::{Attribute, ClientIp, Head, Pattern, Respelling, Router};
@@ -45,6 +47,8 @@ pub enum Role {
     Latch,
     /// Turns HTTP callouts into Redis commands.
     Bridge,
+    /// Holds a request behind the router, and tells the filter what the route has made of it.
+    Relay,
 }
 
 /// The filter's config, checked and with its defaults filled in.
@@ -87,6 +91,8 @@ pub struct Config {
     pub largest_buffer: u64,
     /// Where state is kept, if not in shared data.
     pub redis: Option<Redis>,
+    /// The environment variables that hold the keys of `store.encrypt`. The first key seals.
+    pub keys_from_env: Vec<String>,
     router: Router,
     /// For each route, the attributes of its rules that may be in the body.
     pub(crate) body_attributes: Vec<Rc<[Rc<Attribute>]>>,
@@ -163,9 +169,8 @@ impl Config {
         let store = spec.store.as_ref();
         let bridge =
             store.and_then(|store| store.redis.as_ref()).map(|redis| redis.envoy_cluster.trim());
-        let mut detaches =
-            routes.iter().filter_map(|route| route.idempotency.as_ref()?.detach.as_ref());
-        if detaches.any(|detach| Some(detach.envoy_cluster.as_str()) == bridge) {
+        let calls_bridge = |detach: &Detach| Some(detach.envoy_cluster.as_str()) == bridge;
+        if routes.iter().flat_map(Route::detach_rules).any(calls_bridge) {
             let at = top.key("store").key("redis").key("envoy_cluster");
             return Err(at.error("`detach` names this cluster too; one leads to the bridge, the other to the application"));
         }
@@ -192,6 +197,7 @@ impl Config {
                 .and_then(|store| store.redis.as_ref())
                 .map(|it| redis(it, &top.key("store").key("redis")))
                 .transpose()?,
+            keys_from_env: keys_from_env(store, &top.key("store").key("encrypt"))?,
             largest_buffer: largest,
             body_attributes: routes.iter().map(|route| route.body_attributes().into()).collect(),
             limits,
@@ -225,28 +231,33 @@ impl Route {
 
     /// Whether any rule here could act on this request.
     pub fn concerns(&self, head: &Head) -> bool {
-        let keyed = |rule: &Idempotency| {
-            rule.covers(head) && (rule.required || head.headers.has(&rule.header))
-        };
         !self.limits.is_empty()
             || !self.resets.is_empty()
-            || self.dedupe.is_some()
-            || self.idempotency.as_ref().is_some_and(keyed)
+            || self.dedupe.as_ref().is_some_and(|rule| rule.covers(head))
+            || self.idempotency.as_ref().is_some_and(|rule| rule.concerns(head))
+    }
+
+    /// The `detach` of its idempotency rule, and then that of its `dedupe`.
+    pub fn detach_rules(&self) -> impl Iterator<Item = &Detach> {
+        let for_keys = self.idempotency.iter().flat_map(|rule| &rule.detach);
+        for_keys.chain(self.dedupe.iter().flat_map(|rule| &rule.detach))
     }
 
     fn body_attributes(&self) -> Vec<Rc<Attribute>> {
         let limits = self.limits.iter().chain(&self.resets).flat_map(|it| &it.body_attributes);
-        let scope = self.idempotency.iter().flat_map(|rule| &rule.scope);
+        let scope =
+            self.idempotency.iter().flat_map(|rule| rule.scope.iter().chain(&rule.key_from));
         let id = self.dedupe.iter().flat_map(|rule| &rule.by);
-        let tested = self.dedupe.iter().flat_map(|rule| &rule.when).flat_map(|when| &when.0);
+        let detaching = self.detach_rules().flat_map(|rule| rule.when.iter().chain(&rule.unless));
+        let conditions = self.dedupe.iter().flat_map(|rule| &rule.when).chain(detaching);
+        let tested = conditions.flat_map(|condition| &condition.0);
         in_body(limits.chain(scope).chain(id).chain(tested.map(|(attribute, _)| attribute)))
     }
 
     fn largest_buffer(&self) -> u64 {
-        let keyed = self.idempotency.iter().flat_map(|rule| {
-            [rule.hold.max_response, rule.detach.as_ref().map_or(0, |it| it.max_request)]
-        });
+        let keyed = self.idempotency.iter().map(|rule| rule.hold.max_response);
         keyed
+            .chain(self.detach_rules().map(|rule| rule.max_request))
             .chain(self.dedupe.iter().map(|rule| rule.hold.max_response))
             .fold(self.max_body, u64::max)
     }
@@ -277,17 +288,32 @@ fn client_ip(spec: Option<&spec::ClientIpSpec>, at: &JsonPath) -> Result<ClientI
 
 fn redis(spec: &spec::RedisSpec, at: &JsonPath) -> Result<Redis, ConfigError> {
     Ok(Redis {
-        envoy_cluster: cluster(Some(&spec.envoy_cluster), at)?,
+        envoy_cluster: cluster(&spec.envoy_cluster, at)?,
         timeout: Bounds::Time(1, 60_000)
             .check(spec.timeout.as_ref().map_or(100, |it| it.0), &at.key("timeout"))?,
         sharded: spec.sharded.unwrap_or(false),
     })
 }
 
-fn cluster(name: Option<&String>, at: &JsonPath) -> Result<String, ConfigError> {
-    let name = name.map(|name| name.trim()).filter(|name| !name.is_empty());
-    name.map(str::to_owned)
-        .ok_or_else(|| at.key("envoy_cluster").error("the name of an Envoy cluster is required"))
+fn keys_from_env(
+    store: Option<&spec::StoreSpec>,
+    at: &JsonPath,
+) -> Result<Vec<String>, ConfigError> {
+    let Some(encrypt) = store.and_then(|store| store.encrypt.as_ref()) else {
+        return Ok(Vec::new());
+    };
+    if encrypt.keys_from_env.is_empty() {
+        let why = "found an empty list; allowed: the environment variables that hold the keys";
+        return Err(at.key("keys_from_env").error(why));
+    }
+    Ok(encrypt.keys_from_env.iter().map(|name| name.0.clone()).collect())
+}
+
+fn cluster(name: &str, at: &JsonPath) -> Result<String, ConfigError> {
+    match name.trim() {
+        "" => Err(at.key("envoy_cluster").error("the name of an Envoy cluster is required")),
+        name => Ok(name.to_owned()),
+    }
 }
 
 /// The smallest and the largest value that a field allows.

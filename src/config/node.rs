@@ -60,7 +60,9 @@ impl Node<'_> {
             "OverrideSpec" => r#"{"when": {"plan": "team"}, "quota": 1000}"#,
             "IdempotencySpec" => r#"{"scope": ["bearer"]} or {"enabled": false}"#,
             "KeySpec" => r#"{"min_length": 8}; the key's header is named in `header`"#,
-            "DetachSpec" => r#"{"envoy_cluster": "detach"} or {"enabled": false}"#,
+            "DetachSpec" => r#"{"timeout": "1m"}, or true or false"#,
+            "CompareSpec" => r#"{"parsed": true}"#,
+            "EncryptSpec" => r#"{"keys_from_env": ["ONCEWARD_KEY_1"]}"#,
             "DedupeSpec" => r#"{"by": ["bearer", "order_id"]}"#,
             "ErrorSpec" => r#"{"status": 409}"#,
             "ClientIpSpec" => r#"{"trusted_hops": 1}"#,
@@ -120,10 +122,11 @@ impl<'a> Deserializer<'a> for Node<'a> {
         _: &[&str],
         visitor: V,
     ) -> Result<V::Value, SpecError> {
-        if !self.0.is_object() {
-            return Err(self.not_an_object(name));
+        match self.0 {
+            Value::Object(_) => self.deserialize_map(visitor),
+            Value::Bool(is_on) if name == "DetachSpec" => visitor.visit_bool(*is_on),
+            _ => Err(self.not_an_object(name)),
         }
-        self.deserialize_map(visitor)
     }
 
     serde::forward_to_deserialize_any! {

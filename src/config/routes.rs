@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::attributes::{Attributes, VisibleAttributes};
-use super::idempotency::{self, Layers};
+use super::layers::Layers;
 use super::spec::{LimitSpec, RouteSpec, Spec};
-use super::{Bounds, ConfigError, JsonPath, MIB, Route, limits, replies};
+use super::{Bounds, ConfigError, JsonPath, MIB, Route, idempotency, limits, replies};
 use crate::rate_limit::{Dialect, Limit};
 use crate::request::Pattern;
 

@@ -6,7 +6,7 @@ use serde::de::{Deserialize, Deserializer, Error};
 use serde_json::Value;
 
 use super::Role;
-use crate::idempotency::{self, OnUnknown};
+use crate::idempotency::{self, OnNoId, OnUnknown};
 use crate::policy::OnFailure;
 use crate::rate_limit::{self, Algorithm, Dialect, MAX_QUOTA, OnMissing};
 use crate::request::{self, body, property};
@@ -105,11 +105,12 @@ macro_rules! narrow_count {
     };
 }
 
-choice!(Role: "latch" => Role::Latch, "bridge" => Role::Bridge);
+choice!(Role: "latch" => Role::Latch, "bridge" => Role::Bridge, "relay" => Role::Relay);
 choice!(Algorithm: "sliding_window" => Algorithm::SlidingWindow, "token_bucket" => Algorithm::TokenBucket);
 choice!(OnMissing: "shared" => OnMissing::Shared, "skip" => OnMissing::Skip, "reject" => OnMissing::Reject);
 choice!(OnFailure: "allow" => OnFailure::Allow, "deny" => OnFailure::Deny, "local" => OnFailure::Local);
 choice!(OnUnknown: "refuse" => OnUnknown::Refuse, "retry" => OnUnknown::Retry);
+choice!(OnNoId: "run" => OnNoId::Run, "reject" => OnNoId::Reject);
 choice!(request::Normalize: "email" => request::Normalize::Email);
 choice!(Dialect: "x-ratelimit" => Dialect::XRateLimit, "draft-06" => Dialect::Draft06,
     "draft-07" => Dialect::Draft07, "draft-08" => Dialect::Draft08);
@@ -163,6 +164,12 @@ scalar!(Name(String), "a name of 1 to 64 letters, digits and _ . : -", { "type":
 
 scalar!(HeaderName(String), "a header name such as \"X-Api-Key\"", { "type": "string", "minLength": 1 },
     |value| word(value, TOKEN).map(str::to_ascii_lowercase));
+
+scalar!(CookieName(String), "a cookie's name such as \"session\"", { "type": "string", "minLength": 1 },
+    |value| word(value, TOKEN).map(str::to_owned));
+
+scalar!(VariableName(String), "the name of an environment variable, such as \"ONCEWARD_KEY_1\"",
+    { "type": "string", "pattern": "^[A-Za-z0-9_]+$" }, |value| word(value, b"_").map(str::to_owned));
 
 scalar!(HeaderValue(String), "a header value without control characters", { "type": ["string", "number", "boolean"] },
     |value| text(value).filter(|text| !text.contains(char::is_control)));

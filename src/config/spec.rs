@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Role;
+use super::detach::DetachField;
 use super::scalar::*;
-use crate::idempotency::OnUnknown;
+use crate::idempotency::{OnNoId, OnUnknown};
 use crate::policy::OnFailure;
 use crate::rate_limit::{Algorithm, Dialect, OnMissing};
 use crate::request::Normalize;
@@ -40,7 +41,7 @@ objects! {
         pub role: Option<Role>,
         /// Separates the state of two configs in one proxy or one Redis. Default: "default".
         pub namespace: Option<Name>,
-        /// Named values of a request, for `by`, `scope` and `when`. Built in: ip, bearer and each {parameter}.
+        /// Named values of a request, for `by`, `scope` and `when`. Built in: ip, bearer, body_sha256 and each {parameter}.
         pub attributes: Option<Map<AttributeSpec>>,
         /// Limits on every request.
         pub limits: Option<Vec<LimitSpec>>,
@@ -86,6 +87,8 @@ objects! {
         pub property: Option<Strings>,
         /// The first of these attributes that is present.
         pub first_of: Option<Vec<String>>,
+        /// Reads the source's value as JSON, and takes what is at this pointer.
+        pub json: Option<String>,
         /// "email" trims and lower-cases the value.
         pub normalize: Option<Normalize>,
         /// Names of warnings that the `onceward` command leaves out for this attribute.
@@ -187,6 +190,8 @@ objects! {
         pub methods: Option<Vec<Method>>,
         /// The header that carries the key. Default: Idempotency-Key.
         pub header: Option<HeaderName>,
+        /// An attribute that holds the key, in place of the header.
+        pub key_from: Option<String>,
         /// Refuse requests without a key. Default: false.
         pub required: Option<bool>,
         /// What a key may look like. Default: 1 to 255 printable ASCII characters.
@@ -213,8 +218,27 @@ objects! {
         pub on_store_failure: Option<OnFailure>,
         /// The largest answer body to store. Default: 1MiB.
         pub max_response: Option<Size>,
-        /// Lets the operation outlive the client's connection. Default: off.
+        /// Lets the operation outlive the client's connection. True follows Envoy's route. Default: off.
+        #[serde(default, deserialize_with = "DetachField::read")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<DetachField>"))]
         pub detach: Option<DetachSpec>,
+        /// What makes a retry the same request. Default: its method, path, query and body, byte for byte.
+        pub compare: Option<CompareSpec>,
+        /// Names of the cookies that a replay sets again. Default: none.
+        pub replay_cookies: Option<Vec<CookieName>>,
+        /// The upstream may overrule the status lists with "Onceward-Key: release" or "keep". Default: false.
+        pub upstream_decides: Option<bool>,
+    }
+
+    /// What makes a retry the same request as the first.
+    #[derive(Default)]
+    pub struct CompareSpec {
+        /// Ignore the order of JSON members, form fields and query parameters, and JSON white space. Default: true with `ignore`, else false.
+        pub parsed: Option<bool>,
+        /// JSON pointers to parts of the body that may differ or be absent, such as a timestamp.
+        pub ignore: Option<Vec<String>>,
+        /// Headers that must be the same, or equally absent.
+        pub headers: Option<Vec<HeaderName>>,
     }
 
     /// What an idempotency key may look like.
@@ -239,12 +263,21 @@ objects! {
     pub struct DetachSpec {
         /// False on a route turns off what the top level set. Default: true.
         pub enabled: Option<bool>,
-        /// Required: the Envoy cluster of the application.
+        /// Calls this Envoy cluster, past the route and its header rules. Default: follow Envoy's route.
         pub envoy_cluster: Option<String>,
-        /// How long to wait for the answer. Default: 30s.
+        /// How long the call may take. Default: 10m, or 30s with `envoy_cluster`.
         pub timeout: Option<Duration>,
-        /// Larger requests, and those of unknown length, stream undetached. Default: 1MiB.
+        /// Larger requests stream undetached. Default: 1MiB.
         pub max_request: Option<Size>,
+        /// Only requests that meet this condition are detached.
+        pub when: Option<Map<Values>>,
+        /// Requests that meet this condition are not detached.
+        pub unless: Option<Map<Values>>,
+        /// Headers to drop from a detached answer, which the Envoy route cannot do.
+        pub remove_response_headers: Option<Vec<HeaderName>>,
+        /// It was written as `true`, which also sets aside the top level's `envoy_cluster`.
+        #[serde(skip)]
+        pub follows_route: bool,
     }
 
     /// A 2xx answer binds an id; later requests with that id get the same answer with status 200.
@@ -253,6 +286,16 @@ objects! {
         pub by: Vec<String>,
         /// Only requests that meet this condition get the stored answer. All bind the id.
         pub when: Option<Map<Values>>,
+        /// The methods that have an id. Default: all.
+        pub methods: Option<Vec<Method>>,
+        /// What happens to a request that lacks one of `by`. Default: run.
+        pub on_missing: Option<OnNoId>,
+        /// What happens when the id is in a body that cannot be read. Default: reject.
+        pub on_unreadable: Option<OnNoId>,
+        /// Lets the operation outlive the sender's connection. Default: as for the route's idempotency.
+        #[serde(default, deserialize_with = "DetachField::read")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<DetachField>"))]
+        pub detach: Option<DetachSpec>,
         /// How long an id stays bound. Default: 24h.
         pub ttl: Option<Duration>,
         /// Identifies the stored ids. Routes with the same name share them. Default: the route's first pattern.
@@ -279,7 +322,7 @@ objects! {
         pub kind: Option<String>,
         /// Headers to add.
         pub headers: Option<Map<HeaderValue>>,
-        /// A whole JSON body. Its strings may use {code}, {title} and {detail}.
+        /// A whole JSON body. Its strings may use {code}, {title}, {detail}, {first_seen} and {first_request_id}.
         pub body: Option<Value>,
         /// False leaves out Retry-After.
         pub retry_after: Option<bool>,
@@ -311,6 +354,14 @@ objects! {
         pub max_memory: Option<Size>,
         /// Shares state across proxies and restarts through Redis or Valkey.
         pub redis: Option<RedisSpec>,
+        /// Encrypts the answers that are stored in Redis.
+        pub encrypt: Option<EncryptSpec>,
+    }
+
+    /// Encryption of the answers that are stored in Redis.
+    pub struct EncryptSpec {
+        /// Environment variables, each with 32 bytes in base64. The first seals answers, and all can open them.
+        pub keys_from_env: Vec<VariableName>,
     }
 
     /// Redis or Valkey, reached through the bridge.

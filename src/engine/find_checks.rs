@@ -3,7 +3,6 @@
 use super::counters;
 use super::flow::{Flow, Stop};
 use super::limits::Mode;
-use super::read_body::unreadable;
 use super::request_body::BodyError;
 use super::stream::Stream;
 use crate::buffer_budget::Priority;
@@ -65,7 +64,7 @@ impl<'a, S: Stream> Flow<'a, S> {
     ) -> Result<(), Stop> {
         let is_needed = waiting.iter().any(|it| mode.action(it.limit) == Action::Spend);
         // Then the headers settle it, and nothing is held.
-        let is_unreadable = unreadable(self.request.head).is_some();
+        let is_unreadable = self.request.unreadable_body().is_some();
         let memory = if mode == Mode::ReadOnly {
             None
         } else if is_needed || is_unreadable {

@@ -7,7 +7,7 @@ use crate::Millis;
 use crate::buffer_budget::{Priority, Reservation};
 use crate::executor::{unless, until};
 use crate::reply::{Problem, Reason};
-use crate::request::{Fault, Head, Request, body};
+use crate::request::{Fault, Head, Request};
 
 /// A held body has `body_timeout` for each piece of this size, so that a trickle cannot outlast it.
 const PROGRESS: u64 = 16 << 10;
@@ -34,7 +34,7 @@ impl<S: Stream> Flow<'_, S> {
         let head = self.request.head;
         if self.stream.request_body().borrow().is_empty() || is_handshake(head) {
             self.request.set_body(Ok(Vec::new()));
-        } else if let Some(why) = unreadable(head) {
+        } else if let Some(why) = self.request.unreadable_body() {
             self.request.set_body(Err(why.to_owned()));
         } else if let Some(bytes) = self.collect(self.route.max_body, memory).await? {
             self.request.set_body(Ok(bytes));
@@ -128,11 +128,6 @@ impl<S: Stream> Flow<'_, S> {
             ),
         }
     }
-}
-
-/// Why no attribute can be had from the body, if the headers alone tell.
-pub(super) fn unreadable(head: &Head) -> Option<&'static str> {
-    body::unreadable(&head.headers).or(head.is_duplex().then_some("it is a stream"))
 }
 
 /// A host that answers this header itself removes it. Where it is left, the 100 is the upstream's

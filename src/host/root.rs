@@ -80,7 +80,9 @@ impl RootContext for Root {
                 let envoy = Rc::new(Envoy::new(&config.namespace));
                 Role::Filter(Worker::new(*config, envoy.clone()), envoy)
             }
-            Ok(Plugin::Helper(config::Role::Latch)) => Role::Latch(Rc::default()),
+            Ok(Plugin::Helper(config::Role::Latch | config::Role::Relay)) => {
+                Role::Latch(Rc::default())
+            }
             Ok(Plugin::Helper(config::Role::Bridge)) => Role::Bridge,
             Err(error) => {
                 log::error!("config refused: {error}");

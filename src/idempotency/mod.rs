@@ -1,5 +1,6 @@
 //! Operations that run at most once: their keys, their fingerprints and what is kept of them.
 
+mod compare;
 mod ending;
 mod fingerprint;
 mod key;
@@ -8,12 +9,13 @@ mod response;
 mod rule;
 mod unfetched;
 
+pub use compare::Compare;
 pub use ending::{Ending, Fate};
 pub use fingerprint::{Fingerprint, Hasher};
 pub use key::{Charset, KeyFormat};
 pub use record::{Change, Command, Found, Kind, Operation, Outcome, Record};
 pub use response::{Receipt, StoredResponse};
-pub use rule::{ClaimPolicy, Dedupe, Detach, Idempotency, OnUnknown};
+pub use rule::{ClaimPolicy, Dedupe, Detach, Idempotency, OnNoId, OnUnknown};
 
 // Released names.
 #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{KeyFormat, Kind, Operation, digest};
+use super::{Compare, KeyFormat, Kind, Operation, digest};
 use crate::Millis;
 use crate::policy::{OnFailure, StatusSet};
 use crate::reply::{Problem, Reason};
@@ -14,11 +14,15 @@ pub struct Idempotency {
     pub scope: Vec<Rc<Attribute>>,
     pub methods: Vec<String>,
     pub header: String,
+    pub key_from: Option<Rc<Attribute>>,
     pub required: bool,
     pub key: KeyFormat,
     pub per_endpoint: bool,
     pub replay_header: String,
     pub detach: Option<Detach>,
+    pub compare: Compare,
+    pub replay_cookies: Vec<String>,
+    pub upstream_decides: bool,
     /// How a key is claimed and kept.
     pub hold: ClaimPolicy,
 }
@@ -30,6 +34,12 @@ pub struct Dedupe {
     pub name: String,
     pub by: Vec<Rc<Attribute>>,
     pub when: Option<Condition>,
+    /// `None` for every method.
+    pub methods: Option<Vec<String>>,
+    pub on_missing: OnNoId,
+    pub on_unreadable: OnNoId,
+    /// Its own, or else that of the route's idempotency rule.
+    pub detach: Option<Detach>,
     /// How an id is claimed and kept.
     pub hold: ClaimPolicy,
 }
@@ -48,12 +58,25 @@ pub struct ClaimPolicy {
     pub on_store_failure: OnFailure,
 }
 
-/// How to call the application directly, so that the call outlives the client.
-#[derive(Debug)]
+/// How to call the application apart from the stream, so that the call outlives the client.
+#[derive(Clone, Debug)]
 pub struct Detach {
+    /// The cluster that is called: the application's, or [the exit's](Self::EXIT).
     pub envoy_cluster: String,
+    /// Whether the call is the request as the proxy's route leaves it.
+    pub follows_route: bool,
     pub timeout: Millis,
     pub max_request: u64,
+    pub when: Option<Condition>,
+    pub unless: Option<Condition>,
+    pub remove_response_headers: Vec<String>,
+}
+
+/// What happens to a request whose business id cannot be had: `on_missing` and `on_unreadable`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnNoId {
+    Run,
+    Reject,
 }
 
 /// What a retry gets when the first outcome is unknown: a config's `on_unknown_outcome`.
@@ -63,7 +86,31 @@ pub enum OnUnknown {
     Retry,
 }
 
+impl Detach {
+    /// The cluster that leads to the exit, for a call that follows the route.
+    pub const EXIT: &str = "onceward_exit";
+
+    /// Whether the request meets `when`, and not `unless`.
+    pub(crate) fn applies(&self, request: &Request) -> Result<bool, Fault> {
+        if let Some(when) = &self.when
+            && !when.holds(request)?
+        {
+            return Ok(false);
+        }
+        match &self.unless {
+            Some(unless) => Ok(!unless.holds(request)?),
+            None => Ok(true),
+        }
+    }
+}
+
 impl Idempotency {
+    /// Whether the rule could act on this request, or on its response.
+    pub(crate) fn concerns(&self, head: &Head) -> bool {
+        let may_have_key = || self.key_from.is_some() || head.headers.has(&self.header);
+        self.upstream_decides || (self.covers(head) && (self.required || may_have_key()))
+    }
+
     /// Whether the rule applies to this request's method.
     pub fn covers(&self, head: &Head) -> bool {
         let method = head.method();
@@ -102,6 +149,12 @@ impl Idempotency {
 }
 
 impl Dedupe {
+    /// Whether the rule applies to this request's method.
+    pub fn covers(&self, head: &Head) -> bool {
+        let is_listed = |method: &String| method.as_bytes() == head.method();
+        self.methods.as_ref().is_none_or(|methods| methods.iter().any(is_listed))
+    }
+
     /// The request's business id, if it has one, and whether it asks to be de-duplicated.
     pub fn id(&self, request: &Request) -> Result<Option<(Identity, bool)>, Fault> {
         let id = match request.identity(&self.by) {

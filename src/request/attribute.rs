@@ -40,6 +40,13 @@ pub enum Source {
     Property(String),
     /// The first of these attributes that has a value.
     FirstOf(Vec<Rc<Attribute>>),
+    /// The SHA-256 of the body's bytes, in hex. An empty body has none.
+    BodySha256,
+    /// What another source's value, read as JSON, has at a pointer.
+    Json {
+        within: Rc<Attribute>,
+        pointer: Pointer,
+    },
 }
 
 /// Part of the stored format: identities hold the value after this step.
@@ -61,6 +68,8 @@ impl Attribute {
             Source::Body(pointer) => format!("body:{pointer}"),
             Source::Jwt { claim, .. } => format!("jwt:{claim}"),
             Source::Property(path) => format!("property:{path}"),
+            Source::BodySha256 => "body_sha256".to_owned(),
+            Source::Json { within, pointer } => format!("{} json:{pointer}", within.tag),
             // This only sorts it within an identity. The choice that has a value supplies the tag.
             Source::FirstOf(choices) => {
                 choices.first().map(|first| first.tag.clone()).unwrap_or_default()
@@ -73,10 +82,12 @@ impl Attribute {
         &self.tag
     }
 
-    /// The attributes that can supply this one's value: itself, or those behind its `first_of`.
+    /// The attributes that can supply this one's value: itself, or those behind its `first_of`
+    /// or its `json`.
     pub fn leaves(&self) -> Vec<&Attribute> {
         match &self.source {
             Source::FirstOf(choices) => choices.iter().flat_map(|choice| choice.leaves()).collect(),
+            Source::Json { within, .. } => within.leaves(),
             _ => vec![self],
         }
     }
@@ -113,9 +124,9 @@ impl Source {
     fn is_in_body(&self) -> bool {
         use Source::*;
         match self {
-            Body(_) => true,
+            Body(_) | BodySha256 => true,
             Ip | Bearer | Header(_) | Query(_) | Cookie(_) | Parameter(_) => false,
-            Jwt { .. } | Property(_) | FirstOf(_) => false,
+            Jwt { .. } | Property(_) | FirstOf(_) | Json { .. } => false,
         }
     }
 
@@ -124,7 +135,7 @@ impl Source {
         match self {
             Jwt { .. } | Property(_) => true,
             Ip | Bearer | Header(_) | Query(_) | Cookie(_) | Parameter(_) => false,
-            Body(_) | FirstOf(_) => false,
+            Body(_) | BodySha256 | FirstOf(_) | Json { .. } => false,
         }
     }
 
@@ -134,6 +145,7 @@ impl Source {
         match self {
             Parameter(_) | Query(_) | Body(_) => true,
             Ip | Bearer | Header(_) | Cookie(_) | Jwt { .. } | Property(_) | FirstOf(_) => false,
+            BodySha256 | Json { .. } => false,
         }
     }
 }

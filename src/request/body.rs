@@ -16,7 +16,7 @@ use crate::headers::{Headers, items, strip_prefix_ignore_case};
 
 /// A JSON pointer (RFC 6901), with its tokens unescaped.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pointer(Vec<String>);
+pub struct Pointer(pub(super) Vec<String>);
 
 impl FromStr for Pointer {
     type Err = ();
@@ -69,6 +69,16 @@ pub fn values(
     found.fault.map_or(Ok(found.values), Err)
 }
 
+/// Every value that a JSON document has at `pointer`.
+pub(super) fn json_values(text: &[u8], pointer: &Pointer) -> Result<Vec<Vec<u8>>, &'static str> {
+    const NOT_JSON: &str = "its source does not hold a JSON object or array";
+    let mut found = [Field::default()];
+    let text = str::from_utf8(text).map_err(|_| NOT_JSON)?;
+    json::search(text, [&pointer.0[..]].into_iter(), &mut found).map_err(|_| NOT_JSON)?;
+    let [found] = found;
+    found.fault.map_or(Ok(found.values), Err)
+}
+
 /// What the body has at each of `pointers`, from one pass over it.
 pub(super) fn search(headers: &Headers, body: &[u8], pointers: &[&Pointer]) -> Vec<Field> {
     let mut search = Search {
@@ -99,6 +109,9 @@ impl Search {
         let text = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body).trim_ascii();
         if text.is_empty() {
             return Ok(());
+        }
+        if let Some(why) = unreadable(headers) {
+            return Err(why);
         }
         let content_type = content_type(headers)?;
         let charset = Charset::declared_in(content_type)?.unwrap_or(Charset::Utf8);

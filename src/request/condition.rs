@@ -8,11 +8,11 @@ use ipnet::IpNet;
 use super::{Attribute, Fault, Reading, Request};
 
 /// Holds when every attribute has one of its accepted values.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Condition(pub Vec<(Rc<Attribute>, Accepted)>);
 
 /// What one attribute must be: one of some values or, for `ip`, in one of some networks.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Accepted {
     Values(BTreeSet<Vec<u8>>),
     Networks(Vec<IpNet>),

@@ -6,7 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::values::Value;
+use super::values::{Value, json_value};
 use super::{Attribute, Fault, Identity, Pattern, Request, Source, id};
 
 /// The most readings of a request, or of one element of a batch.
@@ -188,6 +188,10 @@ impl<'r, 'a> Reading<'r, 'a> {
                 .find_map(|choice| self.find(choice, is_for_condition).transpose())
                 .transpose()?;
             return Ok(found.map(|(leaf, value)| (leaf, attribute.normalized(value))));
+        }
+        if let Source::Json { within, pointer } = &attribute.source {
+            let Some((_, text)) = self.find(within, is_for_condition)? else { return Ok(None) };
+            return Ok(json_value(attribute, &text, pointer)?.map(|value| (attribute, value)));
         }
         let element = self.element.map(|(index, _)| index);
         let mut own = self.request.own_value(attribute, self.pattern, self.path, element)?;

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 
 use percent_encoding::percent_decode;
+use sha2::{Digest, Sha256};
 
 use super::body::{self, Pointer};
 use super::field::{Alternatives, Field};
@@ -28,6 +29,7 @@ pub struct Request<'a> {
     body: OnceCell<Result<Vec<u8>, String>>,
     /// What the body has at each pointer that was searched for.
     fields: RefCell<Vec<(Pointer, Rc<Field>)>>,
+    body_sha256: OnceCell<Box<[u8]>>,
     ip: OnceCell<Option<IpAddr>>,
     /// Properties already read, by path: each read is a slow hostcall.
     cached_properties: RefCell<Vec<(String, Option<Vec<u8>>)>>,
@@ -51,6 +53,7 @@ impl<'a> Request<'a> {
             properties,
             body: OnceCell::new(),
             fields: RefCell::default(),
+            body_sha256: OnceCell::new(),
             ip: OnceCell::new(),
             cached_properties: RefCell::default(),
         }
@@ -79,7 +82,7 @@ impl<'a> Request<'a> {
         Reading::literal(self).identity(attributes)
     }
 
-    /// The value under the very name that an attribute gives. [`Reading`] resolves `first_of`.
+    /// The value under the very name that an attribute gives. [`Reading`] resolves `first_of` and `json`.
     pub(super) fn own_value(
         &self,
         attribute: &Attribute,
@@ -121,7 +124,13 @@ impl<'a> Request<'a> {
             Source::Jwt { property, .. } | Source::Property(property) => {
                 one(&mut self.property(property).into_iter().map(Cow::Owned))
             }
-            Source::FirstOf(_) => Ok(None),
+            Source::BodySha256 => {
+                let body = self.bytes_for(attribute)?;
+                let sum =
+                    self.body_sha256.get_or_init(|| crate::hex(&Sha256::digest(body)).collect());
+                Ok((!body.is_empty()).then(|| sum.to_vec().into()))
+            }
+            Source::FirstOf(_) | Source::Json { .. } => Ok(None),
         }
     }
 
@@ -173,6 +182,7 @@ impl<'a> Request<'a> {
                 form::add_alternatives(head.query(), &pointer.form_name(), &mut sent);
             }
             Source::Ip | Source::Jwt { .. } | Source::Property(_) | Source::FirstOf(_) => {}
+            Source::BodySha256 | Source::Json { .. } => {}
         }
         if let Some(why) = sent.fault {
             return Err(unreadable(attribute, why));
@@ -197,6 +207,7 @@ impl<'a> Request<'a> {
         match source {
             Body(_) | Query(_) => 16 * self.head.query().len(),
             Cookie(_) => 8 * headers(),
+            BodySha256 | Json { .. } => 0,
             Ip | Bearer | Header(_) | Parameter(_) | Jwt { .. } | Property(_) | FirstOf(_) => {
                 headers()
             }
@@ -225,10 +236,25 @@ impl<'a> Request<'a> {
         holding.into_iter().map(|index| (index, 1)).chain(others).collect()
     }
 
+    /// Why no attribute can be had from the body, if the headers alone tell.
+    pub(crate) fn unreadable_body(&self) -> Option<&'static str> {
+        let head = self.head;
+        let why =
+            body::unreadable(&head.headers).or(head.is_duplex().then_some("it is a stream"))?;
+        // A compressed body has no fields, but it has a hash.
+        let mut leaves = self.body_attributes.iter().flat_map(|attribute| attribute.leaves());
+        let is_hashed = leaves.any(|leaf| matches!(leaf.source, Source::BodySha256));
+        (head.is_duplex() || !is_hashed).then_some(why)
+    }
+
+    fn bytes_for(&self, attribute: &Attribute) -> Result<&[u8], Fault> {
+        let body = self.body.get().ok_or(Fault::NeedsBody)?;
+        body.as_deref().map_err(|why| unreadable(attribute, why))
+    }
+
     /// What the body has at `pointer`. The same pass finds the fields that other rules may ask for.
     fn search_body(&self, attribute: &Attribute, pointer: &Pointer) -> Result<Rc<Field>, Fault> {
-        let body = self.body.get().ok_or(Fault::NeedsBody)?;
-        let body = body.as_ref().map_err(|why| unreadable(attribute, why))?;
+        let body = self.bytes_for(attribute)?;
         let mut fields = self.fields.borrow_mut();
         if let Some((_, found)) = fields.iter().find(|(known, _)| known == pointer) {
             return Ok(found.clone());
@@ -254,6 +280,24 @@ impl<'a> Request<'a> {
         let value = self.properties.property(path).map(property::text);
         known.push((path.to_owned(), value.clone()));
         value
+    }
+}
+
+/// What the JSON in `text` has at `pointer`.
+pub(super) fn json_value<'a>(
+    attribute: &Attribute,
+    text: &[u8],
+    pointer: &Pointer,
+) -> Result<Option<Value<'a>>, Fault> {
+    let found = body::json_values(text, pointer).map_err(|why| unreadable(attribute, why))?;
+    let value = only(found.into_iter().map(|value| attribute.normalized(value.into())));
+    Ok(value.map_err(|Ambiguous| ambiguous(attribute))?.filter(|value| !value.is_empty()))
+}
+
+impl Fault {
+    /// Whether it says that `attribute` was sent twice, and not that it is out of reach.
+    pub(crate) fn is_ambiguity_of(&self, attribute: &Attribute) -> bool {
+        attribute.leaves().iter().any(|leaf| *self == ambiguous(leaf))
     }
 }
 

@@ -141,11 +141,7 @@ impl Scripts {
         let mut key = Vec::with_capacity(96);
         key.extend_from_slice(self.prefix.as_bytes());
         parts.iter().for_each(|part| key.extend_from_slice(part.as_bytes()));
-        key.extend(
-            hash.iter()
-                .flat_map(|byte| [byte >> 4, byte & 15])
-                .map(|digit| b"0123456789abcdef"[digit as usize]),
-        );
+        key.extend(crate::hex(hash));
         key
     }
 }

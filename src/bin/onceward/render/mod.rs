@@ -35,8 +35,8 @@ impl Platform {
 
 /// The YAML for `config`, which was parsed from `text`, or why the flags do not fit it.
 pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result<String, String> {
-    let rules =
-        config.routes.iter().filter_map(|route| route.idempotency.as_ref()?.detach.as_ref());
+    let every_rule = || config.routes.iter().flat_map(Route::detach_rules);
+    let rules = every_rule().filter(|rule| !rule.follows_route).collect::<Vec<_>>().into_iter();
     let detach: BTreeSet<&str> = rules.clone().map(|rule| rule.envoy_cluster.as_str()).collect();
     let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
     let store = config.redis.as_ref();
@@ -78,6 +78,7 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
     let values = context! {
         config_text => yaml::json(text),
         config_value => yaml::value(&value),
+        relay => every_rule().any(|rule| rule.follows_route),
         detaches => !detach.is_empty(),
         plugins => Value::from(Serde(&plugins)),
         covered_ports => Vec::from_iter(covered),

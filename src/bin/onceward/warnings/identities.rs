@@ -129,6 +129,11 @@ fn proves_identity(leaf: &Attribute) -> bool {
             let mut words = name.split(|c: char| !c.is_ascii_alphanumeric());
             !name.contains("idempotency") && words.any(|word| CREDENTIAL_WORDS.contains(&word))
         }
-        Source::Ip | Source::Parameter(_) | Source::Body(_) | Source::FirstOf(_) => false,
+        Source::Ip
+        | Source::Parameter(_)
+        | Source::Body(_)
+        | Source::BodySha256
+        | Source::FirstOf(_)
+        | Source::Json { .. } => false,
     }
 }

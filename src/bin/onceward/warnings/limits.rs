@@ -40,7 +40,7 @@ fn refunds_in_full(algorithm: Algorithm) -> bool {
 fn is_set_by_client(attribute: &Attribute) -> bool {
     use Source::*;
     match attribute.source {
-        Query(_) | Cookie(_) | Body(_) | Parameter(_) => true,
-        Ip | Bearer | Header(_) | Jwt { .. } | Property(_) | FirstOf(_) => false,
+        Query(_) | Cookie(_) | Body(_) | BodySha256 | Parameter(_) => true,
+        Ip | Bearer | Header(_) | Jwt { .. } | Property(_) | FirstOf(_) | Json { .. } => false,
     }
 }
