@@ -4,10 +4,6 @@
 #      Under `mergeGateways` that is ignored: add its fields to the GatewayClass's EnvoyProxy instead.
 #   3. kubectl apply -l onceward=filter -f THIS_FILE
 # Change the image and the config in separate steps: a running pod keeps its module, which may refuse the config.
-#
-# A detached request skips its route's header rules and every later filter, rate limits too. If the route
-# overwrites or removes a header that your service trusts, such as x-user, a client's forged one gets through.
-# Set such headers in a filter ahead of Onceward, or turn `detach` off for those routes.
 ---
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyProxy
@@ -31,33 +27,6 @@ spec:
         - { tag_name: cause, regex: '(cause=\.=(.*?);\.;)' }
       # Without this, Envoy keeps the memory of answers that the store has given up.
       memory_allocator_manager: { bytes_to_release: 33554432, memory_release_interval: 1s }
-      # What the filter calls by itself. Only new pods get this, together with the files and passwords that it names.
-      static_resources:
-        clusters:
-        - name: detach
-          type: STRICT_DNS
-          dns_lookup_family: V4_PREFERRED
-          load_assignment:
-            cluster_name: detach
-            endpoints:
-            - lb_endpoints:
-              - endpoint: { address: { socket_address: { address: api.shop.svc.cluster.local, port_value: 8080 } } }
-          # To the filter, a call that times out in a queue or while connecting looks like one that was sent.
-          # So only `max_buffered` bounds the calls, and connecting gives up before they do.
-          circuit_breakers: { thresholds: [{ max_connections: 4294967295, max_pending_requests: 4294967295, max_requests: 4294967295 }] }
-          connect_timeout: 5.0s
-          # Envoy marks the filter's own calls as internal, which some services trust.
-          typed_extension_protocol_options:
-            envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-              "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-              explicit_http_config: { http_protocol_options: {} }
-              http_filters:
-              - name: envoy.filters.http.header_mutation
-                typed_config:
-                  "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
-                  mutations: { request_mutations: [{ remove: x-envoy-internal }] }
-              - name: envoy.filters.http.upstream_codec
-                typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec }
   provider:
     type: Kubernetes
     kubernetes:
@@ -83,9 +52,7 @@ spec:
       {
         "$schema": "./onceward.schema.json",
         "idempotency": {
-          "detach": {
-            "envoy_cluster": "detach"
-          },
+          "detach": true,
           "scope": [
             "bearer"
           ]

@@ -4,10 +4,6 @@
 # Install istiod with the setting below, or a client that sends `Expect: 100-continue` can wait in vain while
 # the filter waits for its body. No patch can do this: a merge ignores `proxy_100_continue: false`.
 #   --set pilot.env.ENABLE_100_CONTINUE_HEADERS=false
-#
-# A detached request skips its route's header rules and every later filter, rate limits too. If the route
-# overwrites or removes a header that your service trusts, such as x-user, a client's forged one gets through.
-# Set such headers in a filter ahead of Onceward, or turn `detach` off for those routes.
 ---
 # What the filter needs around it.
 apiVersion: networking.istio.io/v1alpha3
@@ -18,35 +14,6 @@ spec:
     labels:
       istio: ingressgateway
   configPatches:
-  - applyTo: CLUSTER
-    match: { context: GATEWAY }
-    patch:
-      operation: ADD
-      value:
-        name: detach
-        type: STRICT_DNS
-        dns_lookup_family: V4_PREFERRED
-        load_assignment:
-          cluster_name: detach
-          endpoints:
-          - lb_endpoints:
-            - endpoint: { address: { socket_address: { address: api.shop.svc.cluster.local, port_value: 8080 } } }
-        # To the filter, a call that times out in a queue or while connecting looks like one that was sent.
-        # So only `max_buffered` bounds the calls, and connecting gives up before they do.
-        circuit_breakers: { thresholds: [{ max_connections: 4294967295, max_pending_requests: 4294967295, max_requests: 4294967295 }] }
-        connect_timeout: 5.0s
-        # Envoy marks the filter's own calls as internal, which some services trust.
-        typed_extension_protocol_options:
-          envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-            "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-            explicit_http_config: { http_protocol_options: {} }
-            http_filters:
-            - name: envoy.filters.http.header_mutation
-              typed_config:
-                "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
-                mutations: { request_mutations: [{ remove: x-envoy-internal }] }
-            - name: envoy.filters.http.upstream_codec
-              typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec }
   - applyTo: CLUSTER
     match: { context: GATEWAY }
     patch:
@@ -147,9 +114,7 @@ spec:
     {
       "$schema": "./onceward.schema.json",
       "idempotency": {
-        "detach": {
-          "envoy_cluster": "detach"
-        },
+        "detach": true,
         "scope": [
           "bearer"
         ]

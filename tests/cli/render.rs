@@ -15,17 +15,15 @@ const ON_REDIS: &str = r#"{"store": {"redis": {"envoy_cluster": "bridge"}}}"#;
 #[test]
 fn generated_files_equal_the_commands_output() {
     let (plain, on_redis) = ("envoy/onceward.json", "envoy/onceward-redis.json");
-    let service = format!("{IMAGE} --upstream api.shop.svc.cluster.local:8080");
     let redis = "--redis redis.shop.svc.cluster.local:6379";
-    let sidecar =
-        format!("{IMAGE} --sidecar --namespace shop --selector app=api --upstream 127.0.0.1:8080");
-    let gateway = format!("{service} --namespace shop --gateway eg");
+    let sidecar = format!("{IMAGE} --sidecar --namespace shop --selector app=api");
+    let gateway = format!("{IMAGE} --namespace shop --gateway eg");
     let files = [
         ("onceward.schema.json", "schema".to_owned()),
         ("envoy.yaml", format!("render envoy {plain}")),
         ("envoy-redis.yaml", format!("render envoy {on_redis} --redis 127.0.0.1:6379")),
-        ("istio/ingress.yaml", format!("render istio {plain} {service}")),
-        ("istio/ingress-redis.yaml", format!("render istio {on_redis} {service} {redis}")),
+        ("istio/ingress.yaml", format!("render istio {plain} {IMAGE}")),
+        ("istio/ingress-redis.yaml", format!("render istio {on_redis} {IMAGE} {redis}")),
         ("istio/sidecar.yaml", format!("render istio {plain} {sidecar}")),
         ("gateway/gateway.yaml", format!("render gateway {plain} {gateway}")),
         (

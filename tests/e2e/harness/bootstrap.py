@@ -1,5 +1,6 @@
 """Turns a committed Envoy config into one for a test."""
 
+import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import yaml
 from .paths import MODULE, ROOT
 
 Json = dict[str, Any]
-# The filter's config, as data or as the exact text. None leaves the filter and the latch out.
+# The filter's config, as data or as the exact text. None leaves out the filter, the latch and the relay.
 Config = Mapping[str, Any] | str | None
 
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
@@ -27,6 +28,10 @@ class Setup:
     # 0 picks a free port.
     port: int = 0
     latch: Literal["same_vm", "own_vm", "none"] = "same_vm"
+    # A module that does not know the role gets no relay. The exit stays in any case.
+    relay: Literal["same_vm", "own_vm", "none"] = "same_vm"
+    # Variables for the process, which it passes to the filter's VM. A reload cannot change their values.
+    environment: Mapping[str, str] = field(default_factory=dict)
     buffer_limit: int | None = None
     # HTTP filters ahead of Onceward, and between the latch and the router.
     before: Sequence[Json] = ()
@@ -65,6 +70,31 @@ def _named(items: list[Json], name: str) -> Json | None:
     return next((item for item in items if item["name"] == name), None)
 
 
+@functools.cache
+def _knows_relay(module: Path) -> bool:
+    """The role's name is among a module's strings if it reads it."""
+    return not module.is_file() or b"relay" in module.read_bytes()
+
+
+def _detach_options() -> Json:
+    """What `render` adds to a cluster that `detach` names."""
+    limits = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), 2**32 - 1)
+    mutations = {"request_mutations": [{"remove": "x-envoy-internal"}]}
+    options = {
+        "@type": f"type.googleapis.com/{_HTTP_OPTIONS}",
+        "explicit_http_config": {"http_protocol_options": {}},
+        "http_filters": [
+            http_filter("header_mutation", "HeaderMutation", mutations=mutations),
+            http_filter("upstream_codec", "UpstreamCodec"),
+        ],
+    }
+    return {
+        "circuit_breakers": {"thresholds": [limits]},
+        "connect_timeout": "5.0s",
+        "typed_extension_protocol_options": {_HTTP_OPTIONS: options},
+    }
+
+
 class Bootstrap:
     """A bootstrap document, with handles on the parts that tests change."""
 
@@ -76,6 +106,7 @@ class Bootstrap:
         self.listener = self.listeners[0]
         self.connection_manager: Json = self.listener["filter_chains"][0]["filters"][0]["typed_config"]
         self.filters: list[Json] = self.connection_manager["http_filters"]
+        self.router: Json = self.filters[-1]["typed_config"]
         self.routes: list[Json] = self.connection_manager["route_config"]["virtual_hosts"][0]["routes"]
 
         self.document["admin"]["address"] = _loopback(0)
@@ -87,8 +118,9 @@ class Bootstrap:
             change(self)
 
     def plugin(self, name: str) -> Json:
-        """The Wasm plugin config of the HTTP filter "onceward" or "onceward-latch"."""
-        [plugin] = (item["typed_config"]["config"] for item in self.filters if item["name"] == name)
+        """The Wasm plugin config of "onceward", "onceward-latch" or "onceward-relay"."""
+        filters = [*self.filters, *self.router.get("upstream_http_filters", [])]
+        [plugin] = (item["typed_config"]["config"] for item in filters if item["name"] == name)
         return plugin  # type: ignore[no-any-return]
 
     def cluster(self, name: str) -> Json:
@@ -122,8 +154,17 @@ class Bootstrap:
     def _set_filters(self, config: Config, setup: Setup) -> None:
         text = config if isinstance(config, str) else json.dumps(config)
         self.plugin("onceward")["configuration"]["value"] = text
-        if setup.latch == "own_vm":
-            self.plugin("onceward-latch")["vm_config"]["vm_id"] = "onceward-latch"
+        vms = {"onceward": "same_vm", "onceward-latch": setup.latch}
+        if config is None or setup.relay == "none" or not _knows_relay(setup.module):
+            self.router.pop("upstream_http_filters", None)
+        elif "upstream_http_filters" in self.router:
+            vms["onceward-relay"] = setup.relay
+        for name, vm in vms.items():
+            vm_config = self.plugin(name)["vm_config"]
+            if vm == "own_vm":
+                vm_config["vm_id"] = name
+            elif setup.environment:
+                vm_config["environment_variables"] = {"host_env_keys": list(setup.environment)}
         onceward, latch, router = self.filters
         ours = [] if config is None else [onceward] if setup.latch == "none" else [onceward, latch]
         self.filters[:] = [*setup.before, *ours, *setup.after, router]
@@ -138,6 +179,9 @@ class Bootstrap:
         self.routes[:0] = setup.routes
 
     def _set_clusters(self, upstream_port: int | None, setup: Setup) -> None:
+        if not _named(self.clusters, "detach"):
+            assignment = self.cluster("app")["load_assignment"] | {"cluster_name": "detach"}
+            self.clusters.append({"name": "detach", "load_assignment": assignment, **_detach_options()})
         for name in ("app", "detach"):
             if upstream_port is not None:
                 self.point(name, upstream_port)

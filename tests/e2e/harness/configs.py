@@ -25,6 +25,11 @@ def detached(**fields: Any) -> dict[str, Any]:
     return keyed(detach={"envoy_cluster": "detach", **fields})
 
 
+def relayed(**fields: Any) -> dict[str, Any]:
+    """Keys, with a `detach` that follows the route."""
+    return keyed(detach=fields or True)
+
+
 def example_config(name: str) -> dict[str, Any]:
     """A file of envoy/examples, less its namespace: each test has its own."""
     config: dict[str, Any] = json.loads((ROOT / f"envoy/examples/{name}.json").read_text())

@@ -1,6 +1,7 @@
 """A running Envoy: start, reload, inspect and stop it."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -165,7 +166,8 @@ class Envoy(Client):
         arguments = [str(part) for flag in flags.items() for part in flag]
         with (self._directory / "log").open("ab") as log:
             command = [*self.setup.launcher, envoy_binary(), "--disable-hot-restart", *arguments]
-            return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            variables = {**os.environ, **self.setup.environment}
+            return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables)
 
     def _wait_until_ready(self) -> None:
         def started() -> bool:

@@ -1,6 +1,7 @@
 """What the stand-ins for Istio and Envoy Gateway share."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,7 @@ def render_arguments(bootstrap: Bootstrap) -> list[str]:
     """The test's config, and the flags that it needs."""
     config = bootstrap.plugin("onceward")["configuration"]["value"]
     arguments = [config, "--image", IMAGE]
-    if '"detach"' in config:
+    if re.search(r'"envoy_cluster": ?"detach"', config):
         arguments += ["--upstream", f"127.0.0.1:{port_of(bootstrap, 'app')}"]
     if '"redis"' in config:
         arguments += ["--redis", f"127.0.0.1:{port_of(bootstrap, 'onceward_redis')}"]
@@ -83,7 +84,7 @@ def spare_clusters(bootstrap: Bootstrap) -> list[Json]:
 
 def strip_wiring(bootstrap: Bootstrap) -> None:
     """Leaves nothing that `render envoy` wired in, and of the filters only the test's own first ones."""
-    wired = ("detach", "redis_bridge", "onceward_redis")
+    wired = ("detach", "onceward_exit", "redis_bridge", "onceward_redis")
     bootstrap.clusters[:] = [cluster for cluster in bootstrap.clusters if cluster["name"] not in wired]
     bootstrap.listeners[:] = [bootstrap.listener]
     names = [item["name"] for item in bootstrap.filters]
