@@ -11,19 +11,13 @@ import pytest
 from harness import Gate, Reply, eventually
 from harness.configs import detached, keyed, limited
 from harness.redis_servers import reserve_port
-from harness.scenarios import hang_up, in_progress, settled
+from harness.scenarios import hang_up, in_progress, retry_after_a_hang_up, settled
 
 each_version = pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
 DETACH = {"envoy_cluster": "detach"}
 ORDER = {"key": "k", "body": b"one order"}
 IN_PROGRESS = (409, "idempotency-in-progress")
 UNKNOWN = (410, "idempotency-outcome-unknown")
-
-
-def retry_after_a_hang_up(api, upstream, **request):
-    with in_progress(api, upstream, **request) as call:
-        hang_up(api, call)
-    return settled(api, **request)
 
 
 def undetached(api, namespace):

@@ -51,6 +51,34 @@ def settled(api: Client, **fields: Any) -> Response:
     return eventually(lambda: retry if (retry := api.post(**fields)).status != 409 else None, "an outcome")
 
 
+def retry_after_a_hang_up(api: Envoy, upstream: Upstream, **fields: Any) -> Response:
+    """What a client gets in the end if it hangs up while its handler runs."""
+    with in_progress(api, upstream, **fields) as call:
+        hang_up(api, call)
+    return settled(api, **fields)
+
+
+def stat(api: Envoy, name: str) -> int:
+    """One of Envoy's own counters or gauges."""
+    return api.stats(f"^{name}$").get(name, 0)
+
+
+def relayed_calls(api: Envoy) -> int:
+    """How many calls have gone through the exit since Envoy started."""
+    return stat(api, "http.onceward_exit.downstream_rq_total")
+
+
+@contextmanager
+def rewired(api: Envoy, **options: Any) -> Iterator[None]:
+    """Changes `Setup` fields of the listener until the block ends, which is cheaper than another process."""
+    before = {name: getattr(api.setup, name) for name in options}
+    api.reload(api.config, **options)
+    try:
+        yield
+    finally:
+        api.reload(api.config, **before)
+
+
 def multipart(boundary: str, **parts: bytes) -> dict[str, Any]:
     """The fields of a request that uploads `parts` as a form."""
     head = '--{}\r\nContent-Disposition: form-data; name="{}"\r\n\r\n'

@@ -20,7 +20,7 @@ CLUSTERS = [
     f"{transport}-{protocol}{state}"
     for transport, protocol, state in itertools.product(TRANSPORTS, PROTOCOLS, ("", "-down"))
 ]
-_TLS = {
+TLS = {
     "name": "envoy.transport_sockets.tls",
     "typed_config": {
         "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext"
@@ -43,12 +43,12 @@ class Clusters:
             cluster["load_assignment"] = {"cluster_name": name, "endpoints": [{"lb_endpoints": [endpoint]}]}
             cluster["connect_timeout"] = "30s"
             if transport == "tls":
-                cluster["transport_socket"] = _TLS
+                cluster["transport_socket"] = TLS
             if protocol == "http2":
                 bootstrap.set_protocol(name, http2_protocol_options={"max_concurrent_streams": 100})
 
 
-def _loopback(port: int) -> Json:
+def loopback(port: int) -> Json:
     return {"socket_address": {"address": "127.0.0.1", "port_value": port}}
 
 
@@ -60,19 +60,26 @@ def _self_signed(directory: Path) -> ssl.SSLContext:
     return context
 
 
+def serve_tls(upstream: Upstream, directory: Path) -> int:
+    """The port on which the upstream now takes TLS too."""
+    secure = socket.create_server(("127.0.0.1", 0))
+    secure.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    upstream.also_serve(secure, _self_signed(directory))
+    return int(secure.getsockname()[1])
+
+
 @contextmanager
 def every_transport(upstream: Upstream, directory: Path) -> Iterator[Clusters]:
-    secure = socket.create_server(("127.0.0.1", 0))
-    upstream.also_serve(secure, _self_signed(directory))
+    secure_port = serve_tls(upstream, directory)
     upstream.also_serve(socket.create_server(str(directory / "up"), family=socket.AF_UNIX))
     with reserve_port() as closed:
         yield Clusters(
             {
-                "tcp": _loopback(upstream.port),
-                "tls": _loopback(secure.getsockname()[1]),
+                "tcp": loopback(upstream.port),
+                "tls": loopback(secure_port),
                 "unix": {"pipe": {"path": str(directory / "up")}},
-                "tcp-down": _loopback(closed.getsockname()[1]),
-                "tls-down": _loopback(closed.getsockname()[1]),
+                "tcp-down": loopback(closed.getsockname()[1]),
+                "tls-down": loopback(closed.getsockname()[1]),
                 "unix-down": {"pipe": {"path": str(directory / "down")}},
             }
         )
