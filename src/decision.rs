@@ -49,6 +49,13 @@ pub enum LimitOutcome {
     StoreFailed,
 }
 
+/// Why a request on a `dedupe` route has no business id.
+#[derive(Clone, Copy)]
+pub(crate) enum NoId {
+    Missing,
+    Unreadable,
+}
+
 /// What became of a claimed key or id.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OperationOutcome {

@@ -25,7 +25,7 @@ pub use error::{ConfigError, JsonPath, Step};
 pub use json::{read, text};
 
 use crate::Millis;
-use crate::idempotency::{Dedupe, Detach, Idempotency};
+use crate::idempotency::{Dedupe, Detach, Idempotency, Keyring};
 use crate::rate_limit::{Dialect, Limit};
 use crate::reply::{Cors, Errors};
 use crate::request::{Attribute, ClientIp, Head, Pattern, Respelling, Router};
@@ -93,6 +93,8 @@ pub struct Config {
     pub redis: Option<Redis>,
     /// The environment variables that hold the keys of `store.encrypt`. The first key seals.
     pub keys_from_env: Vec<String>,
+    /// Empty until [`Config::load_keys`].
+    pub(crate) keyring: Keyring,
     router: Router,
     /// For each route, the attributes of its rules that may be in the body.
     pub(crate) body_attributes: Vec<Rc<[Rc<Attribute>]>>,
@@ -176,8 +178,10 @@ impl Config {
         }
         let max_memory =
             store.and_then(|store| store.max_memory.as_ref()).map_or(256 * MIB, |size| size.0);
+        let namespace = spec.namespace.as_ref().map_or("default", |name| &name.0);
         Ok(Self {
-            namespace: spec.namespace.as_ref().map_or("default", |name| &name.0).to_owned(),
+            namespace: namespace.to_owned(),
+            keyring: Keyring::new(namespace),
             client_ip: client_ip(spec.client_ip.as_ref(), &top.key("client_ip"))?,
             cors: spec
                 .cors
@@ -204,6 +208,26 @@ impl Config {
             routes,
             router,
         })
+    }
+
+    /// Reads the keys of `store.encrypt` through `variable`, which gives a variable's value. Call it
+    /// before the config runs: without its keys, a config that encrypts stores no response.
+    pub fn load_keys(
+        &mut self,
+        variable: impl Fn(&str) -> Option<Vec<u8>>,
+    ) -> Result<(), ConfigError> {
+        let at = JsonPath::default().key("store").key("encrypt").key("keys_from_env");
+        for (index, name) in self.keys_from_env.iter().enumerate() {
+            let refuse =
+                |why| at.index(index).error(format!("the environment variable {name} {why}"));
+            let text = variable(name).ok_or_else(|| {
+                refuse("is not set; give it to Envoy, and list it in the plugin's host_env_keys")
+            })?;
+            self.keyring.add(&text).ok_or_else(|| {
+                refuse("does not hold 32 bytes in base64; `openssl rand -base64 32` makes a key")
+            })?;
+        }
+        Ok(())
     }
 
     /// The route for a request and the pattern that matched, if any did. A CORS preflight has a

@@ -1,26 +1,69 @@
 //! Calls the upstream apart from the stream, so that the operation outlives the client's connection.
 
+use std::pin::pin;
+
+use super::finish::End;
 use super::flow::{Flow, Stop};
 use super::limit_headers::LimitReports;
-use super::stream::{CallResult, Delivery, NoCall, Stream};
+use super::request_body::Bound;
+use super::stream::{CallResult, Delivery, NoCall, Stream, Undetached};
 use crate::Millis;
 use crate::buffer_budget::Priority;
 use crate::decision::RouteOutcome;
-use crate::executor::{Promise, unless};
+use crate::executor::{Promise, unless, until};
 use crate::headers::Headers;
-use crate::idempotency::Detach;
+use crate::idempotency::{Detach, Kind};
 use crate::reply::Reason;
+use crate::store::Settlement;
 
 /// How long after `timeout` a client is told so, if its call had to wait and is still going.
 pub(crate) const LATENESS: Millis = 1000;
 
-impl<S: Stream> Flow<'_, S> {
-    /// Runs the request as a call. `None` if it has to stream through the host instead.
-    pub(super) async fn detach(&mut self, rule: &Detach) -> Result<Option<CallResult>, Stop> {
+impl<'a, S: Stream> Flow<'a, S> {
+    /// The `detach` of the request's key, or else that of its business id.
+    pub(super) fn detach_rule(&self) -> Option<&'a Detach> {
+        self.claims.iter().find_map(|claim| match claim.kind() {
+            Kind::Key => self.route.idempotency.as_ref()?.detach.as_ref(),
+            Kind::Id => self.route.dedupe.as_ref()?.detach.as_ref(),
+        })
+    }
+
+    /// Runs the request as a call. `None` if it is yet to be sent, and has to stream through the host.
+    pub(super) async fn detach(&mut self, rule: &Detach) -> Result<Option<End>, Stop> {
+        if !self.evaluate(|request| rule.applies(request)).await? {
+            return Ok(None);
+        }
         let Some(body) = self.body_for_call(rule).await? else {
             self.could_not_detach = true;
             return Ok(None);
         };
+        let call = if rule.follows_route {
+            self.prepare_to_send()?;
+            match self.stream.start_routed_call(self.request.head, body, rule).await {
+                Ok(call) => call,
+                Err(why) => {
+                    self.count_undetached(why);
+                    return Ok(Some(self.await_end().await));
+                }
+            }
+        } else {
+            self.start_direct_call(body, rule).await?
+        };
+        let mut result = self.await_call(call, rule).await;
+        if let CallResult::Response { headers, .. } = &mut result {
+            self.take_verdict(headers);
+            for removed in &rule.remove_response_headers {
+                *headers = headers.without(|name| name == removed.as_bytes());
+            }
+        }
+        Ok(Some(End::Detached(Box::new(result))))
+    }
+
+    async fn start_direct_call(
+        &mut self,
+        body: Vec<u8>,
+        rule: &Detach,
+    ) -> Result<Promise<CallResult>, Stop> {
         self.stream.check_open()?;
         let call =
             self.stream.start_call(self.request.head, body, rule).await.map_err(|NoCall| {
@@ -29,23 +72,37 @@ impl<S: Stream> Flow<'_, S> {
                     .retry_after(1000)
             })?;
         self.record_decision(Some(RouteOutcome::Allowed));
-        Ok(Some(self.await_call(call, rule).await))
+        Ok(call)
+    }
+
+    /// The decision was recorded before the host routed the request, so it could not say this.
+    fn count_undetached(&self, why: Undetached) {
+        if why != Undetached::NotSent {
+            self.engine.metrics.undetached(self.route);
+        }
+        if why == Undetached::NotWired {
+            self.engine.metrics.relay_bypassed(self.route);
+        }
     }
 
     /// The whole body, if a call can carry this request and there is memory for it.
     async fn body_for_call(&mut self, rule: &Detach) -> Result<Option<Vec<u8>>, Stop> {
         let (head, incoming) = (self.request.head, self.stream.request_body());
-        if head.is_duplex() || !self.stream.can_detach(head) {
+        // A call's response comes whole, and events must come as they are sent.
+        let wants_events = rule.follows_route && head.accepts_events();
+        if head.is_duplex() || wants_events || !self.stream.can_detach(head) {
             return Ok(None);
         }
+        let bound =
+            if rule.follows_route { Bound::OrPass } else { Bound::OrFail }(rule.max_request);
         let has_ended = incoming.borrow().has_ended;
         let body = if has_ended && incoming.borrow().is_empty() {
             Some(Vec::new())
         } else if has_ended {
             // It has been read for an attribute, or else it has passed.
             self.request.body().map(<[u8]>::to_vec)
-        } else if let Some(memory) = self.optional_memory(rule.max_request) {
-            self.collect(rule.max_request, memory).await?
+        } else if let Some(memory) = self.optional_memory(bound) {
+            self.collect(bound, memory).await?
         } else {
             None
         };
@@ -62,9 +119,24 @@ impl<S: Stream> Flow<'_, S> {
         Ok(Some(body))
     }
 
+    /// If the host's own timeout answers the client, the call goes on, and its result is stored.
+    async fn await_call(&self, call: Promise<CallResult>, rule: &Detach) -> CallResult {
+        let mut result = pin!(self.await_result(call, rule));
+        if let Some(result) =
+            unless(until(|| self.stream.timeout_reply().is_some()), &mut result).await
+        {
+            return result;
+        }
+        if let Some(reply) = self.stream.timeout_reply() {
+            self.add_limit_headers(Settlement::Keep, &reply);
+            self.stream.deliver();
+        }
+        result.await
+    }
+
     /// A call that had to wait for its connection outlasts `timeout`. Its client is then told of
     /// the timeout, and the call's result still settles the permits.
-    async fn await_call(&self, mut call: Promise<CallResult>, rule: &Detach) -> CallResult {
+    async fn await_result(&self, mut call: Promise<CallResult>, rule: &Detach) -> CallResult {
         // In two waits, so that a worker which was busy through the first still reads what has come.
         for span in [rule.timeout, LATENESS] {
             if let Some(result) = unless(self.engine.executor.coarse_sleep(span), &mut call).await {

@@ -3,7 +3,7 @@
 use super::counters;
 use super::flow::{Flow, Stop};
 use super::limits::Mode;
-use super::request_body::BodyError;
+use super::request_body::{BodyError, Bound};
 use super::stream::Stream;
 use crate::buffer_budget::Priority;
 use crate::config::Route;
@@ -65,16 +65,17 @@ impl<'a, S: Stream> Flow<'a, S> {
         let is_needed = waiting.iter().any(|it| mode.action(it.limit) == Action::Spend);
         // Then the headers settle it, and nothing is held.
         let is_unreadable = self.request.unreadable_body().is_some();
+        let bound = Bound::OrFail(self.route.max_body);
         let memory = if mode == Mode::ReadOnly {
             None
         } else if is_needed || is_unreadable {
             Some(self.engine.buffers.empty_reservation(Priority::Request))
         } else {
             // A limit that cannot refuse must not cause a refusal by reading the body either.
-            self.optional_memory(self.route.max_body)
+            self.optional_memory(bound)
         };
         if let Some(memory) = memory {
-            self.read_body(memory).await?;
+            self.read_body(bound, memory).await?;
         }
         let declared = self.stream.request_body().borrow().declared;
         for candidate in waiting {

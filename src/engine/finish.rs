@@ -11,7 +11,7 @@ use super::stream::{CallResult, Delivery, ReplyStyle, Stream};
 use crate::decision::RouteOutcome;
 use crate::grpc;
 use crate::headers::Headers;
-use crate::idempotency::{Ending, Fate, Receipt, StoredResponse};
+use crate::idempotency::{Ending, Fate, Kind, Receipt, StoredResponse};
 use crate::reply::{Problem, Reason, Reply, is_framing};
 use crate::store::{Completion, LimitChecks, Settlement};
 
@@ -135,19 +135,32 @@ impl<'a, S: Stream> Flow<'a, S> {
         let mut ending = end.ending();
         // Once a hop has run the operation, no later hop's failure frees it.
         if self.earlier.as_ref().is_some_and(|earlier| earlier.has_run)
-            && self.claims.iter().any(|claim| ending.fate(claim.policy) == Fate::Free)
+            && self.claims.iter().any(|claim| self.fate(claim, ending) == Fate::Free)
         {
             ending = Ending::Unanswered;
         }
         // In reverse, so the business id is settled before the key. Once the key is free, a retry
         // must find the id as this request left it.
         while let Some(claim) = self.claims.pop() {
-            let completion =
+            let mut completion =
                 if self.claims.is_empty() { completion.take() } else { completion.clone() };
-            if let Some(outcome) = claim.settle(ending, completion, &self.session).await {
+            if claim.kind() == Kind::Id {
+                completion = completion.map(|it| self.for_business_id(it));
+            }
+            let fate = self.fate(&claim, ending);
+            if let Some(outcome) = claim.settle(fate, completion, &self.session).await {
                 self.engine.metrics.operation(self.route, outcome);
             }
         }
+    }
+
+    /// Any request with the id gets this response, so it compares nothing and logs nobody in.
+    fn for_business_id(&self, Completion { mut receipt, mut response }: Completion) -> Completion {
+        receipt.comparison = None;
+        if !self.replayed_cookies().is_empty() {
+            response = response.and_then(|(it, size)| Some((it.without_cookies()?, size)));
+        }
+        Completion { receipt, response }
     }
 
     /// What the claims can keep of the response. It waits for the body, if that is being recorded.
@@ -163,7 +176,8 @@ impl<'a, S: Stream> Flow<'a, S> {
             }
             End::NotSent(_) | End::NoStatus(_) | End::Redirected { .. } => return None,
         };
-        let mut receipt = Receipt::new(self.fingerprint(), headers);
+        let (fingerprint, comparison) = self.fingerprint();
+        let mut receipt = Receipt { comparison, ..Receipt::new(fingerprint, headers) };
         // With no response to replay, the receipt reports what a gRPC code stands for. With one,
         // it keeps the HTTP status, because the replay of a gRPC-Web response must be a 200.
         if response.is_none() {
@@ -177,7 +191,8 @@ impl<'a, S: Stream> Flow<'a, S> {
         if self.claims.iter().all(|claim| size > claim.policy.max_response) {
             return None;
         }
-        let mut response = StoredResponse::begin(headers, body.len());
+        let mut response =
+            StoredResponse::with_cookies(headers, body.len(), self.replayed_cookies());
         response.append(body);
         Some((response, size))
     }

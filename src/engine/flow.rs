@@ -12,6 +12,7 @@ use crate::buffer_budget::Reservation;
 use crate::config::Route;
 use crate::decision::{Decision, LimitDecision, RouteOutcome};
 use crate::executor::{unless, until};
+use crate::idempotency::Fate;
 use crate::reply::{Problem, Reason};
 use crate::request::{Fault, Request};
 use crate::store::{ClaimPermit, LimitPermit, Session};
@@ -29,6 +30,8 @@ pub(super) struct Flow<'a, S> {
     pub limits: Option<LimitPermit<'a>>,
     /// For the bodies that this request holds in memory.
     pub memory: Vec<Reservation>,
+    /// What the upstream has asked for the key, with `upstream_decides`.
+    pub verdict: Option<Fate>,
     /// Set after an internal redirect.
     pub earlier: Option<Box<EarlierHops<'a>>>,
     /// Gathered for the [`Decision`].
@@ -77,6 +80,7 @@ pub(crate) async fn run<S: Stream>(engine: &Engine, stream: &S, matched: &Matche
         claims: Vec::new(),
         limits: None,
         memory: Vec::new(),
+        verdict: None,
         earlier: None,
         limit_decisions: Vec::new(),
         could_not_detach: false,
@@ -91,12 +95,10 @@ pub(crate) async fn run<S: Stream>(engine: &Engine, stream: &S, matched: &Matche
 impl<S: Stream> Flow<'_, S> {
     async fn admit_and_send(&mut self) -> Result<End, Stop> {
         self.admit().await?;
-        let detach = self.route.idempotency.as_ref().and_then(|rule| rule.detach.as_ref());
-        if let Some(rule) = detach
-            && !self.claims.is_empty()
-            && let Some(result) = Box::pin(self.detach(rule)).await?
+        if let Some(rule) = self.detach_rule()
+            && let Some(end) = Box::pin(self.detach(rule)).await?
         {
-            return Ok(End::Detached(Box::new(result)));
+            return Ok(end);
         }
         self.forward().await
     }

@@ -4,7 +4,7 @@ use super::finish::{End, answered};
 use super::flow::{Flow, Stop};
 use super::limit_headers::LimitReports;
 use super::recorder::ResponseRecorder;
-use super::stream::{Delivery, Stream};
+use super::stream::{Delivery, Gone, Stream};
 use crate::decision::RouteOutcome;
 use crate::executor::until;
 use crate::grpc::{self, StatusReader};
@@ -14,17 +14,30 @@ use crate::store::{LimitPermit, Settlement};
 
 impl<S: Stream> Flow<'_, S> {
     pub(super) async fn forward(&mut self) -> Result<End, Stop> {
+        self.prepare_to_send()?;
+        self.stream.send();
+        Ok(self.await_end().await)
+    }
+
+    pub(super) fn prepare_to_send(&mut self) -> Result<(), Gone> {
         self.stream.check_open()?;
         self.record_decision(Some(RouteOutcome::Allowed));
         self.stream.request_body().borrow_mut().let_pass();
-        self.stream.send();
-        let Ok(headers) = self.stream.response().await else {
-            return Ok(match self.stream.redirect() {
+        Ok(())
+    }
+
+    /// Follows a request that has been sent, until its response has begun or cannot come.
+    pub(super) async fn await_end(&mut self) -> End {
+        let Ok(mut headers) = self.stream.response().await else {
+            return match self.stream.redirect() {
                 Some(status) => End::Redirected { status },
                 None => End::NoStatus(self.ending_without_response()),
-            });
+            };
         };
         self.count_unread_body();
+        if self.take_verdict(&mut headers) {
+            self.stream.remove_response_header(Fate::HEADER);
+        }
 
         // Facts cost calls of the host, so only those are asked for that a permit depends on.
         let limits = self.limits.as_ref();
@@ -32,7 +45,7 @@ impl<S: Stream> Flow<'_, S> {
         let needs_status = needs_origin || limits.is_some_and(LimitPermit::has_refunds);
         let is_from_upstream = needs_origin && self.stream.is_from_upstream(&headers);
         if needs_status && let Some(reader) = StatusReader::of(&headers) {
-            return Ok(Box::pin(self.await_grpc_status(headers, reader, is_from_upstream)).await);
+            return Box::pin(self.await_grpc_status(headers, reader, is_from_upstream)).await;
         }
         let status = grpc::status(&headers);
         let ending = if is_from_upstream {
@@ -44,7 +57,7 @@ impl<S: Stream> Flow<'_, S> {
         if let Some(recorder) = self.recorder(ending, &headers) {
             self.stream.response_body().borrow_mut().observe(&headers, Some(recorder), None);
         }
-        Ok(End::Response { headers, status, is_from_upstream, ending })
+        End::Response { headers, status, is_from_upstream, ending }
     }
 
     /// A gRPC call's status comes last, after the rate-limit headers have gone.
@@ -86,7 +99,7 @@ impl<S: Stream> Flow<'_, S> {
         }
     }
 
-    fn add_limit_headers(&self, settlement: Settlement, response: &Headers) {
+    pub(super) fn add_limit_headers(&self, settlement: Settlement, response: &Headers) {
         if let Some(permit) = &self.limits {
             self.add_limit_headers_to_response(LimitReports::after(permit, settlement), response);
         }
@@ -94,7 +107,7 @@ impl<S: Stream> Flow<'_, S> {
 
     /// A recorder for the largest body that some claim would store after this ending.
     fn recorder(&self, ending: Ending, response: &Headers) -> Option<ResponseRecorder> {
-        let keepers = self.claims.iter().filter(|claim| ending.fate(claim.policy) == Fate::Kept);
+        let keepers = self.claims.iter().filter(|claim| self.fate(claim, ending) == Fate::Kept);
         let max_bytes = keepers.map(|claim| claim.policy.max_response).max()?;
         let head = self.request.head;
         // A replay is a local reply, which can be neither a gRPC response nor an upgrade.
@@ -102,6 +115,12 @@ impl<S: Stream> Flow<'_, S> {
             return None;
         }
         let size = self.stream.response_body().borrow().declared_size(response).unwrap_or(0);
-        ResponseRecorder::new(response, size, max_bytes, &self.engine.buffers)
+        ResponseRecorder::new(
+            response,
+            self.replayed_cookies(),
+            size,
+            max_bytes,
+            &self.engine.buffers,
+        )
     }
 }

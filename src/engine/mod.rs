@@ -3,7 +3,9 @@
 //! `flow` tells it as one `async fn`: admit the request, send it, and `finish`. The engine sees
 //! its host only as a [`Stream`] and the services of a [`Store`], and a driver supplies both.
 
+mod business_id;
 mod claim;
+mod comparer;
 mod counters;
 mod delay;
 mod detach;
@@ -23,6 +25,7 @@ mod request_body;
 mod response_body;
 mod retry;
 mod stream;
+mod verdict;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -32,7 +35,7 @@ pub(crate) use flow::run;
 pub(crate) use matched::Matched;
 pub(crate) use request_body::RequestBody;
 pub(crate) use response_body::ResponseBody;
-pub(crate) use stream::{CallResult, Delivery, Gone, Hop, NoCall, ReplyStyle, Stream};
+pub(crate) use stream::{CallResult, Delivery, Gone, Hop, NoCall, ReplyStyle, Stream, Undetached};
 
 use crate::Millis;
 use crate::buffer_budget::BufferBudget;

@@ -1,7 +1,7 @@
 //! Reads a request's body while the host keeps the request from the upstream.
 
 use super::flow::{Flow, Stop};
-use super::request_body::{BodyError, BodyMode};
+use super::request_body::{BodyError, BodyMode, Bound};
 use super::stream::{Gone, Stream};
 use crate::Millis;
 use crate::buffer_budget::{Priority, Reservation};
@@ -24,45 +24,58 @@ impl<S: Stream> Flow<'_, S> {
             Err(Fault::NeedsBody) => {}
             result => return Ok(result?),
         }
-        Box::pin(self.read_body(self.engine.buffers.empty_reservation(Priority::Request))).await?;
+        let memory = self.engine.buffers.empty_reservation(Priority::Request);
+        Box::pin(self.read_body(Bound::OrFail(self.route.max_body), memory)).await?;
         Ok(rule(&self.request)?)
     }
 
-    /// Gives the request's attributes the body, or the reason why they cannot have it. If `memory`
-    /// is optional and runs out, they get neither.
-    pub(super) async fn read_body(&mut self, memory: Reservation) -> Result<(), Stop> {
+    /// Gives the request's attributes the body, or the reason why they cannot have it. If the body is
+    /// let pass, they get neither.
+    pub(super) async fn read_body(
+        &mut self,
+        bound: Bound,
+        memory: Reservation,
+    ) -> Result<(), Stop> {
         let head = self.request.head;
         if self.stream.request_body().borrow().is_empty() || is_handshake(head) {
             self.request.set_body(Ok(Vec::new()));
         } else if let Some(why) = self.request.unreadable_body() {
             self.request.set_body(Err(why.to_owned()));
-        } else if let Some(bytes) = self.collect(self.route.max_body, memory).await? {
+        } else if let Some(bytes) = self.collect(bound, memory).await? {
             self.request.set_body(Ok(bytes));
         }
         Ok(())
     }
 
     /// Memory to read a body that the request can do without, if reading it is likely to work.
-    pub(super) fn optional_memory(&self, max_bytes: u64) -> Option<Reservation> {
+    pub(super) fn optional_memory(&self, bound: Bound) -> Option<Reservation> {
         let body = self.stream.request_body().borrow();
         if !body.has_ended {
             if body.has_passed_bytes() || expects_continue(self.request.head) {
                 return None;
             }
-            let size = body.declared.filter(|size| *size <= max_bytes)?;
+            let size = match (body.declared, bound) {
+                (Some(size), Bound::OrFail(max_bytes) | Bound::OrPass(max_bytes))
+                    if size <= max_bytes =>
+                {
+                    size
+                }
+                (None, Bound::OrPass(_)) if !self.request.head.headers.has("trailer") => 0,
+                _ => return None,
+            };
             // Only a look. Memory is taken as bytes come, or a Content-Length alone could use it up.
             self.engine.buffers.reserve(Priority::Optional, size)?;
         }
         Some(self.engine.buffers.empty_reservation(Priority::Optional))
     }
 
-    /// The whole body. `None` if `memory` is optional and ran out: the body then streams on.
+    /// The whole body. `None` if it streams on: `bound` lets it pass, or optional `memory` ran out.
     pub(super) async fn collect(
         &mut self,
-        max_bytes: u64,
+        bound: Bound,
         memory: Reservation,
     ) -> Result<Option<Vec<u8>>, Stop> {
-        let started = self.stream.request_body().borrow_mut().collect(max_bytes, memory);
+        let started = self.stream.request_body().borrow_mut().collect(bound, memory);
         started.map_err(|error| self.body_problem(error))?;
         match self.receive().await? {
             BodyMode::Collected { bytes, memory } => {

@@ -16,6 +16,7 @@ impl ResponseRecorder {
     /// `None` if a body of `declared` bytes is known not to fit.
     pub(super) fn new(
         response: &Headers,
+        cookies: &[String],
         declared: u64,
         max_bytes: u64,
         buffers: &BufferBudget,
@@ -24,7 +25,8 @@ impl ResponseRecorder {
             return None;
         }
         let memory = buffers.reserve(Priority::Response, declared)?;
-        let copy = Some((StoredResponse::begin(response, declared as usize), memory));
+        let copy =
+            Some((StoredResponse::with_cookies(response, declared as usize, cookies), memory));
         Some(Self { copy, size: 0, max_bytes })
     }
 

@@ -7,7 +7,7 @@ use super::finish::End;
 use super::flow::{Flow, Stop};
 use super::matched::Matched;
 use super::stream::Stream;
-use crate::idempotency::Fingerprint;
+use crate::idempotency::{Comparison, Fingerprint};
 use crate::store::{LimitCheck, LimitChecks, LimitPermit};
 
 /// What a request's earlier hops have done.
@@ -16,7 +16,7 @@ pub(super) struct EarlierHops<'a> {
     /// The counters that they were charged to.
     paid: LimitChecks<'a>,
     /// Of the body as the client sent it, if the request had a claim by then.
-    fingerprint: Option<Fingerprint>,
+    fingerprint: Option<(Fingerprint, Option<Box<Comparison>>)>,
     /// One of them ran the operation.
     pub has_run: bool,
 }
@@ -49,8 +49,8 @@ impl<'a, S: Stream> Flow<'a, S> {
         }
         let earlier = self.earlier.get_or_insert_default();
         earlier.paid = paid;
-        earlier.fingerprint = fingerprint;
         earlier.has_run |= !has_only_moved && fingerprint.is_some();
+        earlier.fingerprint = fingerprint;
 
         let Some(hop) = hop else { return self.finish(End::Redirected { status }).await };
         let mut flow = Flow { stream: &*hop.stream, ..self };
@@ -86,9 +86,13 @@ impl<'a, S: Stream> Flow<'a, S> {
         self.forward().await
     }
 
-    /// The fingerprint of the body that the client sent. A later hop may have another, or none.
-    pub(super) fn fingerprint(&self) -> Fingerprint {
-        let earlier = self.earlier.as_ref().and_then(|earlier| earlier.fingerprint);
-        earlier.unwrap_or_else(|| self.stream.request_body().borrow_mut().fingerprint())
+    /// The fingerprint of the body that the client sent, and what `compare` made of the request.
+    /// A later hop may have another body, or none.
+    pub(super) fn fingerprint(&self) -> (Fingerprint, Option<Box<Comparison>>) {
+        let earlier = self.earlier.as_ref().and_then(|earlier| earlier.fingerprint.clone());
+        earlier.unwrap_or_else(|| {
+            let mut body = self.stream.request_body().borrow_mut();
+            (body.fingerprint(), body.take_comparer().map(|it| Box::new(it.comparison)))
+        })
     }
 }

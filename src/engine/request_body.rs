@@ -2,8 +2,12 @@
 
 use std::borrow::Cow;
 
+use super::comparer::Comparer;
 use crate::buffer_budget::{Priority, Reservation};
 use crate::idempotency::{Fingerprint, Hasher};
+
+/// Every host can buffer this much of a request that it holds.
+const SAFE_TO_BUFFER: u64 = 16 << 10;
 
 pub(crate) struct RequestBody {
     /// Its Content-Length.
@@ -12,6 +16,7 @@ pub(crate) struct RequestBody {
     pub(super) has_ended: bool,
     pub(super) has_trailers: bool,
     hasher: Option<Hasher>,
+    comparer: Option<Box<Comparer>>,
     mode: BodyMode,
 }
 
@@ -25,7 +30,9 @@ pub(super) enum BodyMode {
     /// nothing, and its own limit on buffers does not apply.
     Collect {
         bytes: Vec<u8>,
-        max_bytes: u64,
+        /// How many of the first bytes have gone on, and so need not be put back.
+        passed: usize,
+        bound: Bound,
         memory: Reservation,
     },
     Collected {
@@ -34,6 +41,13 @@ pub(super) enum BodyMode {
     },
     /// It is emptied, as part of the body is lost.
     Failed(BodyError),
+}
+
+/// The most bytes to collect, and what becomes of a larger body.
+#[derive(Clone, Copy)]
+pub(super) enum Bound {
+    OrFail(u64),
+    OrPass(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,7 +70,15 @@ pub(super) enum BodyError {
 impl RequestBody {
     pub(crate) fn new(declared: Option<u64>, has_ended: bool) -> Self {
         let mode = BodyMode::Pass;
-        Self { declared, seen: 0, has_ended, has_trailers: false, hasher: None, mode }
+        Self {
+            declared,
+            seen: 0,
+            has_ended,
+            has_trailers: false,
+            hasher: None,
+            comparer: None,
+            mode,
+        }
     }
 
     /// Takes in a chunk, and returns what is to go on in its place, if anything else.
@@ -76,36 +98,61 @@ impl RequestBody {
         if let Some(hasher) = &mut self.hasher {
             hasher.update(&chunk);
         }
-        self.mode = match std::mem::replace(&mut self.mode, BodyMode::Pass) {
-            mode @ (BodyMode::Pass | BodyMode::Collected { .. }) => {
-                self.mode = mode;
-                return None;
-            }
-            BodyMode::Collect { max_bytes, .. } if self.seen > max_bytes => {
-                BodyMode::Failed(BodyError::TooLarge { max_bytes })
-            }
-            BodyMode::Collect { mut bytes, max_bytes, mut memory } => {
-                bytes.extend_from_slice(&chunk);
-                match memory.grow_to(self.seen) {
-                    true if self.is_whole() => BodyMode::Collected { bytes, memory },
-                    true => BodyMode::Collect { bytes, max_bytes, memory },
-                    // What was collected goes back, and the rest passes after it.
-                    false if memory.priority == Priority::Optional => return Some(bytes.into()),
-                    false => BodyMode::Failed(BodyError::NoMemory),
-                }
-            }
-            mode @ (BodyMode::Drain | BodyMode::Failed(_)) => mode,
+        self.compare(&chunk);
+        match self.mode {
+            BodyMode::Pass | BodyMode::Collected { .. } => None,
+            BodyMode::Drain | BodyMode::Failed(_) => Some(Cow::Borrowed(&[])),
+            BodyMode::Collect { .. } => self.collect_chunk(&chunk),
+        }
+    }
+
+    fn collect_chunk(&mut self, chunk: &[u8]) -> Option<Cow<'_, [u8]>> {
+        let BodyMode::Collect { mut bytes, mut passed, bound, mut memory } =
+            std::mem::replace(&mut self.mode, BodyMode::Pass)
+        else {
+            return None;
         };
+        let (Bound::OrFail(max_bytes) | Bound::OrPass(max_bytes)) = bound;
+        let may_pass = matches!(bound, Bound::OrPass(_));
+        bytes.extend_from_slice(chunk);
+        let is_too_large = self.seen > max_bytes;
+        if is_too_large || !memory.grow_to(self.seen) {
+            self.mode = match is_too_large {
+                true if !may_pass => BodyMode::Failed(BodyError::TooLarge { max_bytes }),
+                false if memory.priority != Priority::Optional => {
+                    BodyMode::Failed(BodyError::NoMemory)
+                }
+                // What was collected goes back, and the rest passes after it.
+                _ => return Some(bytes.split_off(passed).into()),
+            };
+        } else if self.is_whole() {
+            self.mode = BodyMode::Collected { bytes, memory };
+        } else if may_pass && self.declared.is_none() && self.seen <= SAFE_TO_BUFFER {
+            // Trailers may end it, and then nothing can be put back.
+            passed = bytes.len();
+            self.mode = BodyMode::Collect { bytes, passed, bound, memory };
+            return None;
+        } else {
+            self.mode = BodyMode::Collect { bytes, passed, bound, memory };
+        }
         match &self.mode {
-            BodyMode::Collected { bytes, .. } => Some(Cow::Borrowed(bytes)),
+            BodyMode::Collected { bytes, .. } => Some(Cow::Borrowed(&bytes[passed..])),
             _ => Some(Cow::Borrowed(&[])),
+        }
+    }
+
+    fn compare(&mut self, chunk: &[u8]) {
+        let is_whole = self.is_whole();
+        if let Some(comparer) = &mut self.comparer {
+            comparer.update(chunk, is_whole);
         }
     }
 
     pub(crate) fn on_trailers(&mut self) {
         (self.has_ended, self.has_trailers) = (true, true);
+        self.compare(&[]);
         self.mode = match std::mem::replace(&mut self.mode, BodyMode::Pass) {
-            BodyMode::Collect { bytes, memory, .. } if bytes.is_empty() => {
+            BodyMode::Collect { bytes, passed, memory, .. } if passed == bytes.len() => {
                 BodyMode::Collected { bytes, memory }
             }
             BodyMode::Collect { .. } => BodyMode::Failed(BodyError::Trailers),
@@ -150,16 +197,22 @@ impl RequestBody {
         self.mode = BodyMode::Drain;
     }
 
+    /// Whether it is known to have more than `max_bytes`.
+    pub(super) fn exceeds(&self, max_bytes: u64) -> bool {
+        self.declared.unwrap_or(self.seen) > max_bytes
+    }
+
     /// Starts to collect the whole body, unless that is known to fail.
-    pub(super) fn collect(&mut self, max_bytes: u64, memory: Reservation) -> Result<(), BodyError> {
-        if self.declared.is_some_and(|size| size > max_bytes) {
+    pub(super) fn collect(&mut self, bound: Bound, memory: Reservation) -> Result<(), BodyError> {
+        let (Bound::OrFail(max_bytes) | Bound::OrPass(max_bytes)) = bound;
+        if self.exceeds(max_bytes) {
             return Err(BodyError::TooLarge { max_bytes });
         }
         // An earlier try ran out of memory, and let them pass.
         if self.has_passed_bytes() {
             return Err(BodyError::NoMemory);
         }
-        self.mode = BodyMode::Collect { bytes: Vec::new(), max_bytes, memory };
+        self.mode = BodyMode::Collect { bytes: Vec::new(), passed: 0, bound, memory };
         Ok(())
     }
 
@@ -177,8 +230,20 @@ impl RequestBody {
         }
     }
 
-    pub(super) fn hash_with(&mut self, hasher: Hasher) {
-        self.hasher = Some(hasher);
+    /// From here on the body is hashed as it passes. `read` is what has come of it already.
+    pub(super) fn hash_with(
+        &mut self,
+        mut hasher: Hasher,
+        comparer: Option<Box<Comparer>>,
+        read: &[u8],
+    ) {
+        hasher.update(read);
+        (self.hasher, self.comparer) = (Some(hasher), comparer);
+        self.compare(read);
+    }
+
+    pub(super) fn take_comparer(&mut self) -> Option<Box<Comparer>> {
+        self.comparer.take()
     }
 
     /// Of what has come so far. Later chunks are not hashed.

@@ -12,7 +12,7 @@ use crate::Millis;
 use crate::buffer_budget::Priority;
 use crate::executor::{unless, until};
 use crate::idempotency::{
-    Fingerprint, Found, Hasher, Kind, Operation, Outcome, Receipt, StoredResponse,
+    Comparison, Fingerprint, Found, Hasher, Kind, Operation, Outcome, Receipt, StoredResponse,
 };
 use crate::reply::{Problem, Reason};
 use crate::store::Settlement;
@@ -45,6 +45,24 @@ impl<S: Stream> Flow<'_, S> {
     pub(super) async fn answer_retry(
         &mut self,
         operation: &Operation,
+        mut found: Found,
+        marker: &str,
+        has_waited: bool,
+    ) -> Stop {
+        let first = found.take_first();
+        match self.replay_found(operation, found, marker, has_waited).await {
+            Ok(replay) => Stop::Replay(Box::new(replay)),
+            Err(Stop::Refuse(mut problem)) if problem.reason.is_about_a_key() => {
+                problem.first = first.map(|first| Box::new(first.shown()));
+                Stop::Refuse(problem)
+            }
+            Err(stop) => stop,
+        }
+    }
+
+    async fn replay_found(
+        &mut self,
+        operation: &Operation,
         found: Found,
         marker: &str,
         has_waited: bool,
@@ -52,7 +70,7 @@ impl<S: Stream> Flow<'_, S> {
         // One that has paid before its wait needs only fresh values for its headers.
         let mode = if has_waited && self.counts_retries() { Mode::ReadOnly } else { Mode::Retry };
         let (receipt, mut response) = match found {
-            Found::Ended { head, outcome: Outcome::Done(receipt, response) }
+            Found::Ended { head, outcome: Outcome::Done(receipt, response), .. }
                 if head == operation.head =>
             {
                 (receipt, response)
@@ -68,22 +86,41 @@ impl<S: Stream> Flow<'_, S> {
 
         // The client of a stream may not end it until it is answered.
         let compares_body = operation.kind == Kind::Key && !self.request.head.is_duplex();
+        // As the first request was compared, whatever the config says now.
+        let first = receipt.comparison.as_deref();
+        let compare = first.map(Comparison::settings).unwrap_or_default();
+        let headers = &self.request.head.headers;
         // Before the charge, which may read the body.
         if compares_body {
-            self.hash_body(Hasher::like(&receipt.fingerprint, &self.request.head.headers));
+            self.hash_body(Hasher::like(&receipt.fingerprint, headers), &compare);
         }
         self.charge(mode).await?;
+        if first.is_some_and(|first| !first.has_same_headers(&compare.of_headers(headers))) {
+            let names = compare.headers.join(", ");
+            let why = format!(
+                "This key was first sent with other headers. These must not change: {names}."
+            );
+            return Err(Reason::KeyReused.because(why).into());
+        }
         let size = unfetched.unwrap_or(in_hand);
         if compares_body && self.drain(size).await?.is_some_and(|it| it != receipt.fingerprint) {
-            let why = "This key was first sent with another body.";
-            return Err(Reason::KeyReused.because(why).into());
+            self.compare_parsed(first)?;
         }
         // Last, so that a retry which is refused, or slow to upload, costs neither transfer nor memory.
         if unfetched.is_some() {
             self.reserve_for_replay(size)?;
             response = self.fetch(operation, &receipt, size).await?;
         }
-        self.replay(operation.kind, receipt, response, marker)
+        self.replay(operation, receipt, response, marker)
+    }
+
+    /// Refuses a body with other bytes than the first, unless both parse to the same.
+    fn compare_parsed(&self, first: Option<&Comparison>) -> Result<(), Problem> {
+        match first.zip(self.stream.request_body().borrow_mut().take_comparer()) {
+            Some((first, own)) if first.has_same_body(&own.comparison) => Ok(()),
+            Some((_, own)) if own.lacked_memory => Err(self.body_problem(BodyError::NoMemory)),
+            _ => Err(Reason::KeyReused.because("This key was first sent with another body.")),
+        }
     }
 
     fn counts_retries(&self) -> bool {
@@ -104,7 +141,7 @@ impl<S: Stream> Flow<'_, S> {
         size: u64,
     ) -> Result<Option<StoredResponse>, Problem> {
         match self.session.fetch(operation, size).await {
-            Ok(Found::Ended { head, outcome: Outcome::Done(again, response) })
+            Ok(Found::Ended { head, outcome: Outcome::Done(again, response), .. })
                 if head == operation.head && again == *receipt =>
             {
                 Ok(response)
@@ -147,7 +184,7 @@ impl<S: Stream> Flow<'_, S> {
 
 fn unfinished(operation: &Operation, found: &Found) -> Problem {
     match found {
-        Found::Running { head } | Found::Ended { head, .. } if *head != operation.head => {
+        Found::Running { head, .. } | Found::Ended { head, .. } if *head != operation.head => {
             Reason::KeyReused.because("This key was first sent with another method, path or query.")
         }
         Found::Ended { .. } => Reason::OutcomeUnknown

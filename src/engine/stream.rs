@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::matched::Matched;
 use super::request_body::RequestBody;
 use super::response_body::ResponseBody;
+use crate::Millis;
 use crate::decision::Decision;
 use crate::executor::Promise;
 use crate::headers::Headers;
@@ -17,7 +18,8 @@ use crate::request::{Head, Properties};
 ///
 /// A stream starts with its headers held back. The engine then does one of three things: it
 /// [replies](Self::reply), [sends](Self::send) the request on, or [calls](Self::start_call) the
-/// upstream and replies with the result. Before any of those it may [hold](Self::hold) the
+/// upstream, perhaps [by the host's route](Self::start_routed_call), and replies with the result.
+/// Before any of those it may [hold](Self::hold) the
 /// request, to read its body.
 ///
 /// The driver passes each chunk through [`RequestBody`] or [`ResponseBody`]. After each event of
@@ -28,6 +30,8 @@ pub(crate) trait Stream: Properties + Sized {
     fn check_open(&self) -> Result<(), Gone>;
     fn request_body(&self) -> &RefCell<RequestBody>;
     fn response_body(&self) -> &RefCell<ResponseBody>;
+    /// The wall clock, if the host has one.
+    fn unix_time(&self) -> Option<Millis>;
     fn on_decision(&self, _decision: &Decision) {}
 
     // Before the request is sent.
@@ -53,6 +57,7 @@ pub(crate) trait Stream: Properties + Sized {
     async fn response(&self) -> Result<Headers, Gone>;
     fn add_response_header(&self, name: &[u8], value: &[u8]);
     fn replace_response_header(&self, name: &[u8], value: &[u8]);
+    fn remove_response_header(&self, name: &[u8]);
     /// Lets the client have all of the response. Until then the driver holds back the end of a
     /// body that is observed, and the whole of a response that is not.
     fn deliver(&self);
@@ -79,6 +84,28 @@ pub(crate) trait Stream: Properties + Sized {
         body: Vec<u8>,
         rule: &Detach,
     ) -> Result<Promise<CallResult>, NoCall>;
+    /// Sends the request as far as the host's routing, and starts a call with what that has made of
+    /// it. If there is no call, the request stands as after [`Stream::send`].
+    async fn start_routed_call(
+        &self,
+        head: &Head,
+        body: Vec<u8>,
+        rule: &Detach,
+    ) -> Result<Promise<CallResult>, Undetached>;
+    /// The headers of the host's reply, if its own timeout has passed during a routed call. That
+    /// reply waits to be [delivered](Self::deliver), or to be replaced by a [`Stream::reply`].
+    fn timeout_reply(&self) -> Option<Headers>;
+}
+
+/// Why no call stands in for a request that the host was to route.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Undetached {
+    /// It ended before it could reach the upstream.
+    NotSent,
+    /// A call cannot carry it as it was routed, so it streams.
+    Unfit,
+    /// The host lacks a part that such a call needs, so it streams.
+    NotWired,
 }
 
 /// The client has left, or the host has answered it.

@@ -7,6 +7,7 @@ use proxy_wasm::types::{BufferType, MapType, MetricType, StreamType};
 
 const OK: u32 = 0;
 const CAS_MISMATCH: u32 = 8;
+const WALL_CLOCK: u32 = 0;
 const MONOTONIC_CLOCK: u32 = 1;
 
 #[link(wasm_import_module = "env")]
@@ -110,6 +111,8 @@ unsafe extern "C" {
 unsafe extern "C" {
     fn random_get(buffer: *mut u8, size: usize) -> u32;
     fn clock_time_get(clock: u32, precision: u64, nanos: *mut u64) -> u32;
+    fn environ_sizes_get(count: *mut usize, size: *mut usize) -> u32;
+    fn environ_get(starts: *mut *mut u8, buffer: *mut u8) -> u32;
 }
 
 // SAFETY, for every block below: each pointer comes with its own length, or is to a local that
@@ -283,7 +286,24 @@ pub(super) fn random() -> u64 {
 
 /// Unlike the SDK's clock, this one never steps.
 pub(super) fn monotonic_millis() -> u64 {
+    millis(MONOTONIC_CLOCK)
+}
+
+pub(super) fn unix_millis() -> u64 {
+    millis(WALL_CLOCK)
+}
+
+fn millis(clock: u32) -> u64 {
     let mut nanos = 0;
-    unsafe { clock_time_get(MONOTONIC_CLOCK, 0, &raw mut nanos) };
+    unsafe { clock_time_get(clock, 0, &raw mut nanos) };
     nanos / 1_000_000
+}
+
+/// Each variable as `NAME=value`, with a NUL after it.
+pub(super) fn environment() -> Vec<u8> {
+    let (mut count, mut size) = (0, 0);
+    unsafe { environ_sizes_get(&raw mut count, &raw mut size) };
+    let (mut starts, mut buffer) = (vec![null_mut(); count], vec![0; size]);
+    unsafe { environ_get(starts.as_mut_ptr(), buffer.as_mut_ptr()) };
+    buffer
 }

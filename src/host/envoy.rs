@@ -8,10 +8,12 @@ use std::time::Duration;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{BufferType, MapType, MetricType, Status, StreamType};
 
-use super::{abi, latch};
+use super::address::Address;
+use super::{abi, latch, relay};
 use crate::Millis;
 use crate::driver::proxy_wasm::{MetricKind, Platform, SharedData, Side, StreamId, Streams};
 use crate::headers::Headers;
+use crate::idempotency::Detach;
 use crate::reply::Reply;
 
 thread_local! {
@@ -47,6 +49,17 @@ impl Envoy {
             self.aimed_at.set(Some(context));
             abi::enter(context);
         }
+    }
+
+    /// Where this root gets messages about a stream. Hostcalls are then aimed at that stream.
+    fn address(&self, stream: StreamId) -> Address {
+        self.aim(stream);
+        Address { queue: self.queue(), context: stream }
+    }
+
+    /// Registered on first use, so on the thread that serves the requests.
+    fn queue(&self) -> u32 {
+        *self.queue.get_or_init(abi::new_queue)
     }
 
     fn map(&self, stream: StreamId, side: Side) -> MapType {
@@ -168,11 +181,33 @@ impl Streams for Envoy {
         self.aim(stream);
         latch::release();
     }
+
+    fn ask_relay(&self, stream: StreamId) {
+        relay::mark(self.address(stream));
+    }
+
+    fn is_at_relay(&self, stream: StreamId) -> bool {
+        relay::holder(self.address(stream)).is_some()
+    }
+
+    fn release_relay(&self, stream: StreamId) {
+        relay::release(self.address(stream));
+    }
 }
 
 impl Platform for Envoy {
     fn random(&self) -> u64 {
         abi::random()
+    }
+
+    fn unix_time(&self) -> Option<Millis> {
+        Some(abi::unix_millis())
+    }
+
+    fn variable(&self, name: &str) -> Option<Vec<u8>> {
+        let all = abi::environment();
+        let mut entries = all.split(|byte| *byte == 0);
+        entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"=")).map(Vec::from)
     }
 
     // Through the SDK, which traps on an answer to a call that it has not seen.
@@ -190,13 +225,19 @@ impl Platform for Envoy {
             Duration::from_millis(timeout),
         );
         if token == Err(Status::BadArgument) && !self.has_logged_cluster.replace(true) {
-            log::error!("envoy_cluster names \"{cluster}\", but Envoy has no such cluster");
+            if cluster == Detach::EXIT {
+                log::error!(
+                    "requests are not detached, because Envoy has no cluster \"{cluster}\": add the exit that `onceward render` writes"
+                );
+            } else {
+                log::error!("envoy_cluster names \"{cluster}\", but Envoy has no such cluster");
+            }
         }
         token.ok()
     }
 
     fn nudge(&self) {
-        abi::enqueue(*self.queue.get_or_init(abi::new_queue), &[]);
+        abi::enqueue(self.queue(), &[]);
     }
 
     fn set_tick(&self, period: Millis) {

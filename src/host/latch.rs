@@ -8,15 +8,16 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext};
+use proxy_wasm::types::Action;
 use proxy_wasm::types::MapType::HttpRequestHeaders as REQUEST;
-use proxy_wasm::types::{Action, StreamType};
 
 use super::abi;
+use super::address::Address;
 
 /// Only says that the filter state is worth reading: a header is the cheaper of the two to miss.
 const HEADER: &[u8] = b"x-onceward-hold";
 const STATE: &str = "onceward_latch";
-/// The state is this and the real method, or that and the latch's queue and context.
+/// The state is this and the real method, or that and the latch's address.
 const MARKED: u8 = b'?';
 const HELD: u8 = b'!';
 
@@ -27,24 +28,15 @@ pub(super) fn mark(method: &[u8]) {
     abi::replace_header(REQUEST, b":method", b"OPTIONS");
 }
 
-/// The queue and the context of the latch that holds the current request.
-pub(super) fn holder() -> Option<(u32, [u8; 4])> {
-    let state = abi::property(STATE)?;
-    let (queue, context) = state.strip_prefix(&[HELD])?.split_first_chunk()?;
-    Some((u32::from_le_bytes(*queue), context.try_into().ok()?))
+/// The latch that holds the current request.
+pub(super) fn holder() -> Option<Address> {
+    Address::from_bytes(abi::property(STATE)?.strip_prefix(&[HELD])?)
 }
 
 /// Resuming inside a body callback would send the request without its body, hence the queue.
 pub(super) fn release() {
-    if let Some((queue, context)) = holder() {
-        abi::enqueue(queue, &context);
-    }
-}
-
-/// The latch's side of [`release`].
-pub(super) fn resume(message: &[u8]) {
-    if message.try_into().is_ok_and(|context| abi::enter(u32::from_le_bytes(context))) {
-        abi::resume(StreamType::HttpRequest);
+    if let Some(latch) = holder() {
+        latch.send(&[]);
     }
 }
 
@@ -70,11 +62,8 @@ impl HttpContext for Latch {
         let Some([MARKED, method @ ..]) = state.as_deref() else { return Action::Continue };
         abi::replace_header(REQUEST, b":method", method);
         abi::remove_header(REQUEST, HEADER);
-        let queue = self.queue.get_or_init(abi::new_queue);
-        abi::set_property(
-            STATE,
-            &[&[HELD][..], &queue.to_le_bytes(), &self.id.to_le_bytes()].concat(),
-        );
+        let latch = Address { queue: *self.queue.get_or_init(abi::new_queue), context: self.id };
+        abi::set_property(STATE, &[&[HELD][..], &latch.to_bytes()].concat());
         Action::Pause
     }
 }

@@ -1,10 +1,12 @@
 //! The module as Envoy sees it: the only code that knows proxy-wasm.
 
 mod abi;
+mod address;
 mod bridge;
 mod envoy;
 mod filter;
 mod latch;
+mod relay;
 mod root;
 
 proxy_wasm::main! {{

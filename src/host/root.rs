@@ -8,8 +8,8 @@ use proxy_wasm::types::{BufferType, ContextType, MapType};
 use super::bridge::Bridge;
 use super::envoy::Envoy;
 use super::filter::Filter;
-use super::{abi, latch};
-use crate::config::{self, Plugin};
+use super::{abi, address, latch, relay};
+use crate::config::{self, ConfigError, Plugin};
 use crate::driver::proxy_wasm::{Message, Worker};
 use crate::headers::Headers;
 
@@ -24,7 +24,22 @@ enum Role {
     Unconfigured,
     Filter(Rc<Worker>, Rc<Envoy>),
     Latch(Rc<latch::Queue>),
+    Relay(Rc<relay::Holder>),
     Bridge,
+}
+
+impl Role {
+    fn start(configuration: &[u8]) -> Result<Self, ConfigError> {
+        Ok(match config::parse(configuration)? {
+            Plugin::Filter(config) => {
+                let envoy = Rc::new(Envoy::new(&config.namespace));
+                Self::Filter(Worker::start(*config, envoy.clone())?, envoy)
+            }
+            Plugin::Helper(config::Role::Latch) => Self::Latch(Rc::default()),
+            Plugin::Helper(config::Role::Relay) => Self::Relay(Rc::default()),
+            Plugin::Helper(config::Role::Bridge) => Self::Bridge,
+        })
+    }
 }
 
 impl Root {
@@ -75,15 +90,8 @@ impl RootContext for Root {
         if !matches!(self.role, Role::Unconfigured) {
             return true;
         }
-        self.role = match config::parse(&abi::buffer(BufferType::PluginConfiguration, size)) {
-            Ok(Plugin::Filter(config)) => {
-                let envoy = Rc::new(Envoy::new(&config.namespace));
-                Role::Filter(Worker::new(*config, envoy.clone()), envoy)
-            }
-            Ok(Plugin::Helper(config::Role::Latch | config::Role::Relay)) => {
-                Role::Latch(Rc::default())
-            }
-            Ok(Plugin::Helper(config::Role::Bridge)) => Role::Bridge,
+        self.role = match Role::start(&abi::buffer(BufferType::PluginConfiguration, size)) {
+            Ok(role) => role,
             Err(error) => {
                 log::error!("config refused: {error}");
                 return false;
@@ -93,15 +101,22 @@ impl RootContext for Root {
     }
 
     fn on_tick(&mut self) {
-        self.serve(Worker::on_tick);
+        match &self.role {
+            Role::Relay(holder) => holder.on_tick(),
+            _ => self.serve(Worker::on_tick),
+        }
     }
 
     fn on_queue_ready(&mut self, queue: u32) {
         // Each message has a callback of its own.
-        let message = abi::dequeue(queue);
-        match self.role {
-            Role::Latch(_) => latch::resume(&message.unwrap_or_default()),
-            _ => self.serve(|worker| worker.on_nudge()),
+        let message = abi::dequeue(queue).unwrap_or_default();
+        match &self.role {
+            Role::Latch(_) => address::resume(&message),
+            Role::Relay(holder) => holder.on_message(&message),
+            _ => self.serve(|worker| match relay::read_report(&message) {
+                Some((stream, routed)) => worker.on_routed(stream, routed),
+                None => worker.on_nudge(),
+            }),
         }
     }
 
@@ -117,6 +132,7 @@ impl RootContext for Root {
         match &self.role {
             Role::Filter(worker, _) => Some(Box::new(Filter::new(worker.clone(), id))),
             Role::Latch(queue) => Some(Box::new(latch::Latch::new(queue.clone(), id))),
+            Role::Relay(holder) => Some(Box::new(relay::Relay::new(holder.clone(), id))),
             Role::Unconfigured | Role::Bridge => None,
         }
     }

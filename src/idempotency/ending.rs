@@ -1,6 +1,7 @@
 //! How a first request can end, and what each ending does to its key.
 
 use super::ClaimPolicy;
+use crate::headers::{Headers, items};
 
 /// How the request that holds a claim ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +25,20 @@ pub enum Fate {
     Unknown,
     /// A retry gets the response, or its receipt.
     Kept,
+}
+
+impl Fate {
+    /// The header in which an upstream names a key's fate, with `upstream_decides`.
+    pub(crate) const HEADER: &[u8] = b"onceward-key";
+
+    /// The fate that a response asks for. If it asks for both, the one that runs nothing twice.
+    pub(crate) fn asked_in(response: &Headers) -> Option<Self> {
+        let asks = |word: &[u8]| {
+            let mut words = response.all(Self::HEADER).flat_map(|line| items(line, b','));
+            words.any(|it| it.eq_ignore_ascii_case(word))
+        };
+        if asks(b"keep") { Some(Self::Kept) } else { asks(b"release").then_some(Self::Free) }
+    }
 }
 
 impl Ending {

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 
 use crate::request::only;
 
+pub(super) const SENT_TWICE: &str = "was sent more than once, with different values";
+
 /// What a valid key looks like: a config's `idempotency.key`.
 #[derive(Debug)]
 pub struct KeyFormat {
@@ -72,7 +74,7 @@ impl KeyFormat {
         values: impl Iterator<Item = &'a [u8]>,
     ) -> Result<Option<Cow<'a, [u8]>>, String> {
         let key = only(values.map(|value| unquoted(value.trim_ascii())));
-        let Some(key) = key.map_err(|_| "was sent more than once, with different values")? else {
+        let Some(key) = key.map_err(|_| SENT_TWICE)? else {
             return Ok(None);
         };
         if !key.iter().all(|byte| self.charset.contains(*byte)) {

@@ -3,19 +3,24 @@
 mod compare;
 mod ending;
 mod fingerprint;
+mod first;
 mod key;
 mod record;
 mod response;
 mod rule;
+mod seal;
 mod unfetched;
 
-pub use compare::Compare;
+pub use compare::{Compare, Comparison};
 pub use ending::{Ending, Fate};
 pub use fingerprint::{Fingerprint, Hasher};
+pub use first::FirstRequest;
 pub use key::{Charset, KeyFormat};
 pub use record::{Change, Command, Found, Kind, Operation, Outcome, Record};
+pub(crate) use response::sets_other_cookie;
 pub use response::{Receipt, StoredResponse};
 pub use rule::{ClaimPolicy, Dedupe, Detach, Idempotency, OnNoId, OnUnknown};
+pub(crate) use seal::{Keyring, Unopened};
 
 // Released names.
 #[doc(hidden)]

@@ -4,14 +4,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Receipt, StoredResponse};
+use super::{Comparison, Digest, FirstRequest, Receipt, StoredResponse};
 use crate::Millis;
 
 /// How long a lapsed lease waits for a retry to start its grace, even beyond the time to live.
 /// Otherwise a step of the store's clock could free the key of a request that is still running.
 const LAPSED_FOR: Millis = 3_600_000;
 /// Part of the stored format: this byte follows a record whose lease is a grace. A version that
-/// knows of no grace ignores it, and sees a plain lease.
+/// knows of no grace ignores it, and sees a plain lease. Any other record has a 0 here, or ends.
 const IN_GRACE: u8 = 1;
 
 /// One request's attempt at an operation.
@@ -45,6 +45,8 @@ pub enum Command {
     /// Takes the operation if it is free or, with `retry_unknown`, if nobody knows its outcome.
     /// A lapsed lease is taken only after its [grace](Self::Grace). Sent twice, it does no harm.
     Claim { ttl: Millis, lease: Millis, retry_unknown: bool },
+    /// A `Claim` that also says who makes it, for later requests to find.
+    ClaimAs { ttl: Millis, lease: Millis, retry_unknown: bool, first: FirstRequest },
     /// Extends the caller's own lease.
     Renew { lease: Millis },
     /// Extends another owner's lapsed lease, once. That owner may be alive, if it was the store that
@@ -76,11 +78,32 @@ pub enum Found {
     Nothing,
     Running {
         head: Digest,
+        first: Option<FirstRequest>,
     },
     Ended {
         head: Digest,
         outcome: Outcome,
+        first: Option<FirstRequest>,
     },
+}
+
+impl Found {
+    /// The head of the request that holds the operation, and what else its claim said of it.
+    pub(crate) fn holder(&self) -> Option<(&Digest, Option<&FirstRequest>)> {
+        match self {
+            Self::Nothing => None,
+            Self::Running { head, first } | Self::Ended { head, first, .. } => {
+                Some((head, first.as_ref()))
+            }
+        }
+    }
+
+    pub(crate) fn take_first(&mut self) -> Option<FirstRequest> {
+        match self {
+            Self::Nothing => None,
+            Self::Running { first, .. } | Self::Ended { first, .. } => first.take(),
+        }
+    }
 }
 
 /// What shared data keeps of one operation.
@@ -96,6 +119,9 @@ pub struct Record {
     /// Stored after the other fields, as [`IN_GRACE`].
     #[serde(skip)]
     has_had_grace: bool,
+    /// Stored after that byte, and followed by the receipt's comparison.
+    #[serde(skip)]
+    first: Option<Box<FirstRequest>>,
 }
 
 /// Part of the stored format: postcard writes a variant's position, so add new ones at the end.
@@ -120,24 +146,40 @@ impl Command {
         let mine =
             record.filter(|it| it.owner == owner && matches!(it.state, State::Running { .. }));
         let write = |deadline, state, response| {
-            Change::Write(Record { owner, head, deadline, state, has_had_grace: false }, response)
+            let first = match self {
+                Self::ClaimAs { first, .. } => Some(Box::new(first.clone())),
+                _ => record.filter(|it| it.owner == owner).and_then(|it| it.first.clone()),
+            };
+            Change::Write(
+                Record { owner, head, deadline, state, has_had_grace: false, first },
+                response,
+            )
         };
         let run = |deadline, lease: &Millis| {
             write(deadline, State::Running { lease_ends: now + lease }, None)
         };
         // The first arm that fits wins. So a claim that is sent twice only renews its own lease.
         let (deadline, outcome) = match (self, record, mine) {
-            (Self::Claim { ttl, lease, .. }, None, _) => return run(now + ttl, lease),
-            (Self::Claim { lease, retry_unknown: true, .. }, Some(it), _)
-                if it.is_unknown(now) && !it.is_owed_grace() && it.head == head =>
-            {
+            (Self::Claim { ttl, lease, .. } | Self::ClaimAs { ttl, lease, .. }, None, _) => {
+                return run(now + ttl, lease);
+            }
+            (
+                Self::Claim { lease, retry_unknown: true, .. }
+                | Self::ClaimAs { lease, retry_unknown: true, .. },
+                Some(it),
+                _,
+            ) if it.is_unknown(now) && !it.is_owed_grace() && it.head == head => {
                 return run(it.deadline, lease);
             }
             (Self::Grace { lease }, Some(it), _) if it.is_unknown(now) && it.is_owed_grace() => {
                 let state = State::Running { lease_ends: now + lease };
-                return Change::Write(Record { state, has_had_grace: true, ..*it }, None);
+                return Change::Write(Record { state, has_had_grace: true, ..it.clone() }, None);
             }
-            (Self::Renew { lease } | Self::Claim { lease, .. }, _, Some(mine)) => {
+            (
+                Self::Renew { lease } | Self::Claim { lease, .. } | Self::ClaimAs { lease, .. },
+                _,
+                Some(mine),
+            ) => {
                 return run(mine.deadline, lease);
             }
             (Self::Release | Self::Abandon, _, Some(_)) => return Change::Remove,
@@ -173,13 +215,14 @@ impl Record {
 
     /// The record as a request is told of it.
     pub fn found(self, response: Option<StoredResponse>, now: Millis) -> Found {
-        let head = self.head;
+        let is_unknown = self.is_unknown(now);
+        let (head, first) = (self.head, self.first.map(|first| *first));
         match self.state {
             State::Done(receipt) => {
-                Found::Ended { head, outcome: Outcome::Done(receipt, response) }
+                Found::Ended { head, outcome: Outcome::Done(receipt, response), first }
             }
-            _ if self.is_unknown(now) => Found::Ended { head, outcome: Outcome::Unknown },
-            _ => Found::Running { head },
+            _ if is_unknown => Found::Ended { head, outcome: Outcome::Unknown, first },
+            _ => Found::Running { head, first },
         }
     }
 
@@ -197,15 +240,30 @@ impl Record {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = crate::pack_onto(Vec::with_capacity(96), self);
-        if self.has_had_grace {
-            bytes.push(IN_GRACE);
+        let mut bytes = crate::pack_onto(Vec::with_capacity(160), self);
+        let comparison = match &self.state {
+            State::Done(receipt) => receipt.comparison.as_deref(),
+            State::Running { .. } | State::Unknown => None,
+        };
+        let has_more = self.first.is_some() || comparison.is_some();
+        if self.has_had_grace || has_more {
+            bytes.push(if self.has_had_grace { IN_GRACE } else { 0 });
         }
-        bytes
+        if has_more { crate::pack_onto(bytes, &(&self.first, comparison)) } else { bytes }
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (record, rest) = postcard::take_from_bytes(bytes).ok()?;
-        Some(Self { has_had_grace: rest.first() == Some(&IN_GRACE), ..record })
+        let (mut record, rest): (Self, _) = postcard::take_from_bytes(bytes).ok()?;
+        record.has_had_grace = rest.first() == Some(&IN_GRACE);
+        if let [_, more @ ..] = rest
+            && !more.is_empty()
+        {
+            let comparison: Option<Box<Comparison>>;
+            (record.first, comparison) = postcard::from_bytes(more).ok()?;
+            if let State::Done(receipt) = &mut record.state {
+                receipt.comparison = comparison;
+            }
+        }
+        Some(record)
     }
 }

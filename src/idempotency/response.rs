@@ -2,19 +2,26 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Fingerprint;
-use crate::headers::{Headers, items};
+use super::{Comparison, Fingerprint};
+use crate::headers::{Headers, cut, items};
 use crate::rate_limit::headers::is_rate_limit;
 use crate::reply::is_framing;
 
 /// What is known of a finished operation even after its response has been evicted.
 ///
-/// Part of the stored format in both stores: postcard writes these fields in order.
+/// Part of the stored format in both stores: postcard writes these fields in order. Each store puts
+/// the skipped ones after them, where a release that knows nothing of them does not look.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Receipt {
     pub fingerprint: Fingerprint,
     pub status: u16,
     pub location: Option<Vec<u8>>,
+    /// Set if the rule had `compare`.
+    #[serde(skip)]
+    pub comparison: Option<Box<Comparison>>,
+    /// Set, even with no Location, if the response was sealed. It then stands in for `location`.
+    #[serde(skip)]
+    pub sealed_location: Option<Vec<u8>>,
 }
 
 impl Receipt {
@@ -26,7 +33,13 @@ impl Receipt {
             .get("location")
             .filter(|it| it.len() <= Self::MAX_LOCATION)
             .map(<[u8]>::to_vec);
-        Self { fingerprint, status: response.status(), location }
+        Self {
+            fingerprint,
+            status: response.status(),
+            location,
+            comparison: None,
+            sealed_location: None,
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -48,19 +61,25 @@ pub struct StoredResponse(pub Vec<u8>);
 impl StoredResponse {
     /// A response with the headers that a replay repeats, and capacity for a body of `size`.
     pub fn begin(response: &Headers, size: usize) -> Self {
+        Self::with_cookies(response, size, &[])
+    }
+
+    /// The same, with the Set-Cookie lines for these `cookies`.
+    pub(crate) fn with_cookies(response: &Headers, size: usize, cookies: &[String]) -> Self {
         let is_hop_by_hop = |name: &[u8]| {
             response
                 .all("connection")
                 .flat_map(|line| items(line, b','))
                 .any(|it| it.eq_ignore_ascii_case(name))
         };
-        let is_per_response = |name: &[u8]| {
-            matches!(name, b"date" | b"set-cookie" | b"x-envoy-upstream-service-time")
+        let is_per_response = |name: &[u8], value: &[u8]| {
+            matches!(name, b"date" | b"x-envoy-upstream-service-time")
+                || sets_other_cookie(name, value, cookies)
         };
         let mut bytes = Vec::with_capacity(256 + size);
         for (name, value) in response.iter() {
             if !(is_framing(name)
-                || is_per_response(name)
+                || is_per_response(name, value)
                 || is_rate_limit(name)
                 || is_hop_by_hop(name))
             {
@@ -72,6 +91,14 @@ impl StoredResponse {
         }
         bytes.push(0);
         Self(bytes)
+    }
+
+    /// A copy that sets no cookie.
+    pub(crate) fn without_cookies(&self) -> Option<Self> {
+        let (headers, body) = self.open()?;
+        let mut copy = Self::begin(&headers, body.len());
+        copy.append(body);
+        Some(copy)
     }
 
     pub fn append(&mut self, chunk: &[u8]) {
@@ -91,4 +118,10 @@ impl StoredResponse {
             headers.push(name, value);
         }
     }
+}
+
+/// Whether a header is the Set-Cookie of none of `cookies`.
+pub(crate) fn sets_other_cookie(name: &[u8], value: &[u8], cookies: &[String]) -> bool {
+    name == b"set-cookie"
+        && !cookies.iter().any(|it| it.as_bytes() == cut(value, b'=').0.trim_ascii())
 }

@@ -1,7 +1,9 @@
 //! `idempotency` and `dedupe` as configured, and the operation that each sees in a request.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
+use super::key::SENT_TWICE;
 use super::{Compare, KeyFormat, Kind, Operation, digest};
 use crate::Millis;
 use crate::policy::{OnFailure, StatusSet};
@@ -117,19 +119,41 @@ impl Idempotency {
         self.methods.iter().any(|covered| covered.as_bytes() == method)
     }
 
-    /// The request's key, if it has one that counts.
+    /// The key in the request's header, if it has one that counts.
     pub fn key(&self, head: &Head) -> Result<Option<Vec<u8>>, Problem> {
         if !self.covers(head) {
             return Ok(None);
         }
-        match self.key.read(head.headers.all(&self.header)) {
+        self.accept(self.key.read(head.headers.all(&self.header)))
+    }
+
+    /// The same, wherever `key_from` says that the key is.
+    pub(crate) fn find_key(
+        &self,
+        request: &Request,
+    ) -> Result<Result<Option<Vec<u8>>, Problem>, Fault> {
+        let attribute = match &self.key_from {
+            Some(attribute) if self.covers(request.head) => attribute,
+            _ => return Ok(self.key(request.head)),
+        };
+        Ok(match request.value(attribute) {
+            Ok(value) => self.accept(self.key.read(value.as_deref().into_iter())),
+            Err(fault) if fault.is_ambiguity_of(attribute) => self.accept(Err(SENT_TWICE.into())),
+            Err(fault) => return Err(fault),
+        })
+    }
+
+    fn accept(&self, read: Result<Option<Cow<[u8]>>, String>) -> Result<Option<Vec<u8>>, Problem> {
+        let place = || match &self.key_from {
+            Some(attribute) => format!("key in \"{}\"", attribute.name),
+            None => format!("{} header", self.header),
+        };
+        match read {
             Ok(None) if self.required => {
-                Err(Reason::KeyMissing.because(format!("Send the {} header.", self.header)))
+                Err(Reason::KeyMissing.because(format!("Send the {}.", place())))
             }
-            Ok(key) => Ok(key.map(|key| key.into_owned())),
-            Err(why) => {
-                Err(Reason::KeyInvalid.because(format!("The {} header {why}.", self.header)))
-            }
+            Ok(key) => Ok(key.map(Cow::into_owned)),
+            Err(why) => Err(Reason::KeyInvalid.because(format!("The {} {why}.", place()))),
         }
     }
 
@@ -166,6 +190,12 @@ impl Dedupe {
             None => true,
         };
         Ok(Some((id, is_requested)))
+    }
+
+    /// Whether a fault of [`Dedupe::id`] is one that `on_unreadable` is about.
+    pub(crate) fn is_unreadable(&self, fault: &Fault) -> bool {
+        let tested = self.when.iter().flat_map(|when| &when.0).map(|(attribute, _)| attribute);
+        !self.by.iter().chain(tested).any(|attribute| fault.is_ambiguity_of(attribute))
     }
 
     /// Every request with the id is the same operation, whatever its path and query.

@@ -1,7 +1,8 @@
 //! The counter for each outcome. Their names and labels are released: dashboards depend on them.
 
 use crate::config::Route;
-use crate::decision::{LimitOutcome, OperationOutcome, RouteOutcome};
+use crate::decision::{LimitOutcome, NoId, OperationOutcome, RouteOutcome};
+use crate::idempotency::Unopened;
 use crate::policy::Failure;
 use crate::rate_limit::Limit;
 use crate::reply::Reason;
@@ -45,6 +46,9 @@ pub(super) struct RouteCounters {
     allowed: Option<u32>,
     refused: Vec<(Reason, u32)>,
     pub keyed: Option<KeyedCounters>,
+    pub relay_bypassed: Option<u32>,
+    missing_id: Option<u32>,
+    unreadable_id: Option<u32>,
 }
 
 /// For a route with `idempotency` or `dedupe`.
@@ -67,7 +71,14 @@ impl RouteCounters {
         let requests = |outcome| define("route_requests_total", &[label, ("outcome", outcome)]);
         let operations = |outcome| define("operations_total", &[label, ("outcome", outcome)]);
         let reasons = Reason::ALL.into_iter().filter(|it| route.is_keyed() || !it.is_about_a_key());
+        let unidentified = |cause| {
+            route.dedupe.is_some().then(|| define("unidentified_total", &[label, ("cause", cause)]))
+        };
+        let uses_relay = route.detach_rules().any(|rule| rule.follows_route);
         Self {
+            relay_bypassed: uses_relay.then(|| define("relay_bypassed_total", &[label])),
+            missing_id: unidentified("missing"),
+            unreadable_id: unidentified("unreadable"),
             allowed: Some(requests("allowed")),
             refused: reasons.map(|reason| (reason, requests(reason.code()))).collect(),
             keyed: route.is_keyed().then(|| KeyedCounters {
@@ -79,6 +90,13 @@ impl RouteCounters {
                 unreplayable: operations("unreplayable"),
                 undetached: define("undetached_total", &[label]),
             }),
+        }
+    }
+
+    pub(super) fn of_no_id(&self, cause: NoId) -> Option<u32> {
+        match cause {
+            NoId::Missing => self.missing_id,
+            NoId::Unreadable => self.unreadable_id,
         }
     }
 
@@ -110,6 +128,8 @@ pub(super) struct FailureCounters {
     full: u32,
     error: u32,
     pub max_buffered: u32,
+    unknown_key: u32,
+    broken_seal: u32,
 }
 
 impl FailureCounters {
@@ -120,6 +140,15 @@ impl FailureCounters {
             full: failures("full"),
             error: failures("error"),
             max_buffered: failures("max-buffered"),
+            unknown_key: failures("unknown-key"),
+            broken_seal: failures("broken-seal"),
+        }
+    }
+
+    pub(super) fn of_unopened(&self, why: Unopened) -> u32 {
+        match why {
+            Unopened::UnknownKey => self.unknown_key,
+            Unopened::BrokenSeal => self.broken_seal,
         }
     }
 

@@ -8,7 +8,8 @@ use std::rc::Rc;
 pub use crate::decision::{LimitOutcome, OperationOutcome, RouteOutcome};
 
 use crate::config::{Config, Route};
-use crate::decision::Decision;
+use crate::decision::{Decision, NoId};
+use crate::idempotency::Unopened;
 use crate::policy::Failure;
 use crate::rate_limit::Limit;
 use batch::Batch;
@@ -45,6 +46,13 @@ pub struct Metrics {
     bytes: u32,
     fullest_pool: u32,
     bodies_dropped: u32,
+}
+
+/// Counts a config that cannot run because it lacks a key of `store.encrypt`.
+pub(crate) fn count_missing_key(sink: &dyn MetricSink, config: &Config) {
+    let labels = [("config", config.namespace.as_str()), ("cause", "encryption-key")];
+    let counter = sink.define(MetricKind::Counter, "onceward_config_refused_total", &labels);
+    sink.record(MetricKind::Counter, counter, 1);
 }
 
 impl Metrics {
@@ -102,6 +110,23 @@ impl Metrics {
         if let Some(keyed) = &self.routes[route.index].keyed {
             self.batch.increment(keyed.undetached);
         }
+    }
+
+    /// Counts a request that streamed because the way for its call is not wired.
+    pub(crate) fn relay_bypassed(&self, route: &Route) {
+        if let Some(counter) = self.routes[route.index].relay_bypassed {
+            self.batch.increment(counter);
+        }
+    }
+
+    pub(crate) fn unidentified(&self, route: &Route, cause: NoId) {
+        if let Some(counter) = self.routes[route.index].of_no_id(cause) {
+            self.batch.increment(counter);
+        }
+    }
+
+    pub(crate) fn unopened(&self, why: Unopened) {
+        self.batch.increment(self.failures.of_unopened(why));
     }
 
     pub fn store_failed(&self, failure: Failure) {

@@ -6,7 +6,7 @@ mod problem;
 mod reason;
 
 pub use cors::Cors;
-pub use problem::{ErrorOverride, Errors, Problem};
+pub use problem::{ErrorOverride, Errors, FirstSeen, Problem};
 pub use reason::Reason;
 
 // A released name.

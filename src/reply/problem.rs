@@ -19,6 +19,16 @@ pub struct Problem {
     pub violated: Vec<String>,
     /// The status and Location of a response that cannot be replayed.
     pub original: Option<(u16, Option<Vec<u8>>)>,
+    /// The request that holds the key or the id.
+    pub first: Option<Box<FirstSeen>>,
+}
+
+/// What a refusal says of the first request. A text is empty where it is not known.
+#[derive(Clone, Debug)]
+pub struct FirstSeen {
+    /// In RFC 3339.
+    pub time: String,
+    pub request_id: String,
 }
 
 /// A route's `errors`, in the order of [`Reason::ALL`].
@@ -62,9 +72,14 @@ impl Problem {
         let (content_type, body) = match &custom.body {
             _ if is_grpc => (None, [code, ": ", &self.detail].concat().into_bytes()),
             Some(template) => {
-                let values =
-                    [("{code}", code), ("{title}", definition.title), ("{detail}", &self.detail)];
-                (Some("application/json"), fill(template, values).into_bytes())
+                let values = [
+                    ("{code}", code),
+                    ("{title}", definition.title),
+                    ("{detail}", &self.detail),
+                    ("{first_seen}", self.first_seen()),
+                    ("{first_request_id}", self.first_request_id()),
+                ];
+                (Some("application/json"), fill(template, &values).into_bytes())
             }
             None => (
                 Some("application/problem+json"),
@@ -102,6 +117,14 @@ impl Problem {
         }
     }
 
+    fn first_seen(&self) -> &str {
+        self.first.as_ref().map_or("", |first| &first.time)
+    }
+
+    fn first_request_id(&self) -> &str {
+        self.first.as_ref().map_or("", |first| &first.request_id)
+    }
+
     fn document(&self, custom: &ErrorOverride, status: u16, code: &str, title: &str) -> Vec<u8> {
         #[derive(serde::Serialize)]
         struct Document<'a> {
@@ -114,6 +137,10 @@ impl Problem {
             violated: &'a [String],
             #[serde(skip_serializing_if = "Option::is_none")]
             original_status: Option<u16>,
+            #[serde(skip_serializing_if = "str::is_empty")]
+            first_seen: &'a str,
+            #[serde(skip_serializing_if = "str::is_empty")]
+            first_request_id: &'a str,
         }
         let urn = ["urn:onceward:problem:", self.reason.code()].concat();
         let document = Document {
@@ -124,20 +151,22 @@ impl Problem {
             code,
             violated: &self.violated,
             original_status: self.original.as_ref().map(|(status, _)| *status),
+            first_seen: self.first_seen(),
+            first_request_id: self.first_request_id(),
         };
         serde_json::to_vec(&document).unwrap_or_default()
     }
 }
 
 /// Replaces placeholders in one pass, so that a value is never taken for a placeholder itself.
-fn fill(template: &str, values: [(&str, &str); 3]) -> String {
+fn fill(template: &str, values: &[(&str, &str)]) -> String {
     let mut filled = String::with_capacity(template.len() + 128);
     let mut rest = template;
     while let Some(brace) = rest.find('{') {
         filled.push_str(&rest[..brace]);
         rest = &rest[brace..];
         let (placeholder, value) =
-            values.into_iter().find(|(name, _)| rest.starts_with(name)).unwrap_or(("{", "{"));
+            values.iter().copied().find(|(name, _)| rest.starts_with(name)).unwrap_or(("{", "{"));
         let quoted = serde_json::Value::from(value).to_string();
         filled.push_str(&quoted[1..quoted.len() - 1]);
         rest = &rest[placeholder.len()..];
@@ -150,7 +179,7 @@ mod tests {
     #[test]
     fn a_value_stays_text_inside_a_template() {
         let values = [("{code}", "a\"b"), ("{title}", "{code}"), ("{detail}", "\n")];
-        let filled = super::fill(r#"{"e":{"m":"{code} {title}{detail}{other}"}}"#, values);
+        let filled = super::fill(r#"{"e":{"m":"{code} {title}{detail}{other}"}}"#, &values);
         assert_eq!(filled, r#"{"e":{"m":"a\"b {code}\n{other}"}}"#);
     }
 }

@@ -114,6 +114,7 @@ impl Reason {
             retry_after: None,
             violated: Vec::new(),
             original: None,
+            first: None,
         }
     }
 }

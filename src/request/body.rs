@@ -193,7 +193,7 @@ impl Search {
 }
 
 /// Envoy joins repeated lines with commas, and applications take the first type or the last.
-fn content_type(headers: &Headers) -> Result<&[u8], &'static str> {
+pub(super) fn content_type(headers: &Headers) -> Result<&[u8], &'static str> {
     let line = headers.get("content-type").unwrap_or_default();
     if let Ok(Some(repeated)) = only(items(line, b',')) {
         return Ok(repeated);

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::path;
-use crate::headers::{Headers, cut};
+use crate::headers::{Headers, cut, items};
 
 /// All of a request that comes before its body.
 pub struct Head {
@@ -47,6 +47,12 @@ impl Head {
         self.method() == b"OPTIONS"
             && self.headers.has("origin")
             && self.headers.has("access-control-request-method")
+    }
+
+    /// Whether the client asks for server-sent events.
+    pub(crate) fn accepts_events(&self) -> bool {
+        let mut types = self.headers.all("accept").flat_map(|line| items(line, b','));
+        types.any(|it| cut(it, b';').0.trim_ascii().eq_ignore_ascii_case(b"text/event-stream"))
     }
 
     /// Whether the client may wait for a response before it ends its side of the stream.

@@ -12,6 +12,7 @@
 
 mod attribute;
 pub mod body;
+pub(crate) mod canonical;
 mod charset;
 mod client_ip;
 mod condition;

@@ -51,6 +51,30 @@ pub(super) fn for_each_part<'a>(
     shortest: &[u8],
     mut visit: impl FnMut(Part<'a>),
 ) -> Result<(), &'static str> {
+    split(body, boundary, shortest, &mut |part| {
+        if let Some(named) = parse_part(part)? {
+            visit(named);
+        }
+        Ok(())
+    })
+}
+
+/// Each part's name, and the whole part with its headers. `None` unless every part has a name.
+pub(super) fn named_parts<'a>(body: &'a [u8], boundary: &[u8]) -> Option<Vec<(Vec<u8>, &'a [u8])>> {
+    let mut parts = Vec::new();
+    let result = split(body, boundary, boundary, &mut |part| {
+        parts.push((parse_part(part)?.ok_or(MALFORMED)?.name, part));
+        Ok(())
+    });
+    result.ok().map(|()| parts)
+}
+
+fn split<'a>(
+    body: &'a [u8],
+    boundary: &[u8],
+    shortest: &[u8],
+    visit: &mut dyn FnMut(&'a [u8]) -> Result<(), &'static str>,
+) -> Result<(), &'static str> {
     let delimiter = delimiter(boundary);
     let finder = memmem::Finder::new(&delimiter);
     let dashed = [b"--", shortest].concat();
@@ -71,9 +95,7 @@ pub(super) fn for_each_part<'a>(
         if has_loose_delimiter(part, &dashed_boundary) {
             return Err(BROKEN);
         }
-        if let Some(named) = parse_part(part)? {
-            visit(named);
-        }
+        visit(part)?;
         rest = &rest[end + delimiter.len()..];
     }
     // Some parsers read on after the end.

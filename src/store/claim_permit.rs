@@ -4,7 +4,7 @@ use super::Place;
 use super::session::Session;
 use crate::decision::OperationOutcome;
 use crate::idempotency::{
-    ClaimPolicy, Command, Ending, Fate, Found, OnUnknown, Operation, Outcome, Receipt,
+    ClaimPolicy, Command, Fate, FirstRequest, Found, Kind, OnUnknown, Operation, Outcome, Receipt,
     StoredResponse,
 };
 use crate::policy::{Failure, OnFailure};
@@ -42,16 +42,23 @@ impl Session<'_> {
     pub(crate) async fn claim<'a>(
         &self,
         operation: &mut Operation,
+        first: FirstRequest,
         policy: &'a ClaimPolicy,
     ) -> Claim<'a> {
-        let mut result = self.claim_with_failover(operation, policy).await;
+        let claim = Command::ClaimAs {
+            ttl: policy.ttl,
+            lease: policy.lease,
+            retry_unknown: policy.on_unknown == OnUnknown::Retry,
+            first,
+        };
+        let mut result = self.claim_with_failover(operation, &claim, policy).await;
         // A lapsed lease counts as unknown only once its owner has had a grace in which to renew it.
-        if let Some((Found::Ended { head, outcome: Outcome::Unknown }, place)) = result {
+        if let Some((Found::Ended { head, outcome: Outcome::Unknown, first }, place)) = result {
             let grace = Command::Grace { lease: policy.lease };
             result = match self.store.apply(place, operation, &grace).await {
-                Ok(_) => self.claim_with_failover(operation, policy).await,
+                Ok(_) => self.claim_with_failover(operation, &claim, policy).await,
                 // A store that refuses this write refuses the owner's renewals too.
-                Err(_) => Some((Found::Running { head }, place)),
+                Err(_) => Some((Found::Running { head, first }, place)),
             };
         }
         match result {
@@ -97,13 +104,9 @@ impl Session<'_> {
     async fn claim_with_failover(
         &self,
         operation: &mut Operation,
+        claim: &Command,
         policy: &ClaimPolicy,
     ) -> Option<(Found, Place)> {
-        let claim = Command::Claim {
-            ttl: policy.ttl,
-            lease: policy.lease,
-            retry_unknown: policy.on_unknown == OnUnknown::Retry,
-        };
         let has_fallback = policy.on_store_failure == OnFailure::Local && self.store.is_remote();
         // What ran during an outage is known only here, even after Redis is back.
         let is_known_locally = has_fallback
@@ -111,14 +114,14 @@ impl Session<'_> {
                 != Ok(Found::Nothing);
         if !is_known_locally
             && !self.is_down()
-            && let Some(found) = self.claim_at_primary(operation, &claim).await
+            && let Some(found) = self.claim_at_primary(operation, claim).await
         {
             return Some((found, Place::Primary));
         }
         if !has_fallback {
             return None;
         }
-        let found = self.store.apply(Place::Local, operation, &claim).await.ok()?;
+        let found = self.store.apply(Place::Local, operation, claim).await.ok()?;
         Some((found, Place::Local))
     }
 
@@ -171,25 +174,30 @@ impl Session<'_> {
 }
 
 impl ClaimPermit<'_> {
+    pub(crate) fn kind(&self) -> Kind {
+        self.operation.kind
+    }
+
     /// Records how the request ended. Returns what that made of the operation, if anything.
     pub(crate) async fn settle(
         self,
-        ending: Ending,
+        fate: Fate,
         completion: Option<Completion>,
         session: &Session<'_>,
     ) -> Option<OperationOutcome> {
         session.on_permit_settled();
         let (place, ttl) = (self.place.unwrap_or(Place::Primary), self.policy.ttl);
-        let (outcome, counted_as) = match (ending.fate(self.policy), completion) {
+        let (outcome, counted_as) = match (fate, completion) {
             (Fate::Free, _) => (None, OperationOutcome::Released),
-            (Fate::Kept, Some(Completion { receipt, response: Some((response, size)) }))
-                if size <= self.policy.max_response
-                    && session.store.backend(place).can_return(&response) =>
-            {
-                (Some(Outcome::Done(receipt, Some(response))), OperationOutcome::Stored)
-            }
-            (Fate::Kept, Some(Completion { receipt, .. })) => {
-                (Some(Outcome::Done(receipt, None)), OperationOutcome::Unreplayable)
+            (Fate::Kept, Some(Completion { mut receipt, response })) => {
+                let store = session.store;
+                let response = response.filter(|(_, size)| *size <= self.policy.max_response);
+                let response =
+                    store.seal(place, &self.operation, &mut receipt, response.map(|it| it.0));
+                match response.filter(|response| store.backend(place).can_return(response)) {
+                    None => (Some(Outcome::Done(receipt, None)), OperationOutcome::Unreplayable),
+                    response => (Some(Outcome::Done(receipt, response)), OperationOutcome::Stored),
+                }
             }
             (Fate::Kept, None) | (Fate::Unknown, _) => {
                 (Some(Outcome::Unknown), OperationOutcome::Unknown)

@@ -16,6 +16,7 @@ mod leases;
 mod limit_checks;
 mod limit_permit;
 pub mod redis;
+mod sealing;
 mod session;
 pub mod shared;
 
@@ -40,6 +41,7 @@ use backend::{Backend, Urgency};
 use backlog::Backlog;
 use leases::Leases;
 use redis::{Redis, Transport};
+use sealing::Sealing;
 use shared::{KeyValue, Shared};
 
 /// Which of a store's backends to use.
@@ -70,6 +72,8 @@ pub struct Store {
     buffers: BufferBudget,
     leases: Leases,
     backlog: Backlog,
+    sealing: Sealing,
+    shared_data: Rc<dyn KeyValue>,
     next_owner: Cell<u64>,
 }
 
@@ -95,7 +99,9 @@ impl Store {
             buffers,
             leases: Leases::default(),
             backlog: Backlog::default(),
+            sealing: Sealing::new(config),
             next_owner: Cell::new(shared_data.random()),
+            shared_data,
         }
     }
 

@@ -5,15 +5,16 @@ use std::rc::Rc;
 
 use super::frames::{Decision, Frame, Properties};
 use super::wire::{Call, Phase, Wire, delivery};
-use crate::decision;
 use crate::engine::{
     CallResult, Delivery, Gone, Hop, NoCall, ReplyStyle, RequestBody, ResponseBody, Stream,
+    Undetached,
 };
 use crate::executor::{Executor, Promise, unless, until};
 use crate::headers::Headers;
 use crate::idempotency::Detach;
 use crate::reply::{Problem, Reason, Reply};
 use crate::request::{self, Head};
+use crate::{Millis, decision};
 
 pub(super) struct MemoryStream {
     pub wire: Rc<RefCell<Wire>>,
@@ -75,6 +76,11 @@ impl Stream for MemoryStream {
         &self.response_body
     }
 
+    /// Virtual time starts at the Unix epoch.
+    fn unix_time(&self) -> Option<Millis> {
+        Some(self.executor.now())
+    }
+
     fn on_decision(&self, decision: &decision::Decision) {
         self.wire.borrow_mut().decision = Some(Decision::copy_of(decision));
     }
@@ -134,8 +140,12 @@ impl Stream for MemoryStream {
     }
 
     fn replace_response_header(&self, name: &[u8], value: &[u8]) {
-        self.with_response_headers(|headers| *headers = headers.without(|other| other == name));
+        self.remove_response_header(name);
         self.add_response_header(name, value);
+    }
+
+    fn remove_response_header(&self, name: &[u8]) {
+        self.with_response_headers(|headers| *headers = headers.without(|other| other == name));
     }
 
     fn deliver(&self) {
@@ -186,5 +196,19 @@ impl Stream for MemoryStream {
             }
         });
         Ok(result)
+    }
+
+    /// This host routes every request as it came.
+    async fn start_routed_call(
+        &self,
+        head: &Head,
+        body: Vec<u8>,
+        rule: &Detach,
+    ) -> Result<Promise<CallResult>, Undetached> {
+        self.start_call(head, body, rule).await.map_err(|NoCall| Undetached::NotSent)
+    }
+
+    fn timeout_reply(&self) -> Option<Headers> {
+        None
     }
 }

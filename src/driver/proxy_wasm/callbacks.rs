@@ -3,6 +3,7 @@
 //! Each updates the state and polls the request's task. It pauses the stream if the task has not
 //! opened the gate by then.
 
+use super::evidence;
 use super::last_byte::{Holdback, LastByte};
 use super::platform::Side;
 use super::stream::{Gate, Phase, WasmStream};
@@ -54,19 +55,17 @@ impl WasmStream {
     }
 
     pub(super) fn on_response_headers(&self, ended: bool, task: &Task) -> Next {
+        let is_relayed = matches!(*self.phase.borrow(), Phase::Relayed);
+        let is_timeout = is_relayed && !evidence::is_about_idle_connection(self);
         let mut phase = self.phase.borrow_mut();
         match &*phase {
+            Phase::Relayed => *phase = Phase::GivenUp { is_timeout, has_body: !ended },
             Phase::Sent => {
                 self.response_body.borrow_mut().on_headers(ended);
                 *phase = Phase::Responding(LastByte::default());
             }
             Phase::Latched if !self.finds_latch() => *phase = Phase::Overtaken,
-            Phase::Replied { verbatim: Some(reply) } => {
-                let seen = self.platform().headers(self.id, Side::Response);
-                if let Some(restored) = reply.restore(&seen) {
-                    self.platform().set_headers(self.id, Side::Response, &restored);
-                }
-            }
+            Phase::Replied { verbatim: Some(reply) } => self.restore_headers(reply),
             _ => *phase = Phase::Replied { verbatim: None },
         }
         let is_local_reply = matches!(*phase, Phase::Replied { .. });

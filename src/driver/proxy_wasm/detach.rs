@@ -30,13 +30,17 @@ pub(super) fn headers(request: &Headers, rule: &Detach) -> Headers {
     headers
 }
 
+/// The SDK's callout takes only text.
+pub(super) fn is_text(headers: &Headers) -> bool {
+    headers.iter().all(|(_, value)| str::from_utf8(value).is_ok())
+}
+
 /// The request's headers, with our orders to Envoy's router in place of the client's. The router
 /// takes those off again.
 fn for_each_header(request: &Headers, rule: &Detach, mut take: impl FnMut(&[u8], &[u8])) {
     for (name, value) in request.iter() {
         let is_dropped = (is_framing(name) && !name.starts_with(b":"))
-            || asks_envoy_to_retry(name)
-            || name.starts_with(b"x-envoy-upstream-")
+            || is_order_to_router(name)
             || name == b"expect";
         if !is_dropped {
             take(name, value);
@@ -52,10 +56,10 @@ fn for_each_header(request: &Headers, rule: &Detach, mut take: impl FnMut(&[u8],
     }
 }
 
-/// Whether a header makes Envoy's router send a request again, behind the filter's back.
-fn asks_envoy_to_retry(name: &[u8]) -> bool {
+/// Whether a header makes Envoy's router time a request, or send it again behind the filter's back.
+pub(super) fn is_order_to_router(name: &[u8]) -> bool {
     let order = name.strip_prefix(b"x-envoy-").unwrap_or_default();
-    [&b"retry"[..], b"retriable", b"hedge", b"max-retries"]
+    [&b"retry"[..], b"retriable", b"hedge", b"max-retries", b"upstream-"]
         .iter()
         .any(|word| order.starts_with(word))
 }

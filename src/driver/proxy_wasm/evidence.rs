@@ -13,7 +13,7 @@ use crate::headers::{Headers, parse};
 use crate::request::Properties;
 
 /// The router puts this on the upstream's responses, and never on its own.
-const SERVICE_TIME: &str = "x-envoy-upstream-service-time";
+pub(super) const SERVICE_TIME: &str = "x-envoy-upstream-service-time";
 /// Set once the connection pool has given a request a connection, or has failed to.
 const POOL_WAIT: &str = "upstream\0cx_pool_ready_duration";
 /// The response flag UF.
@@ -77,15 +77,26 @@ pub(super) fn call_result(response: Option<Message>) -> CallResult {
     CallResult::Failed { headers, body, delivery }
 }
 
-fn was_turned_away(stream: &impl Properties) -> bool {
+/// Whether a response comes from the connection that the relay's request was given, and has left idle.
+/// Many servers close such a connection after some seconds, and some first send a 408 on it.
+pub(super) fn is_about_idle_connection(stream: &impl Properties) -> bool {
     let details = details(stream);
+    details == b"via_upstream" || details.starts_with(b"upstream_reset_")
+}
+
+/// Whether `%RESPONSE_CODE_DETAILS%` proves that the upstream did not process a request.
+pub(super) fn prove_unsent(details: &[u8]) -> bool {
+    UNSENT_DETAILS.iter().any(|start| details.starts_with(start.as_bytes()))
+}
+
+fn was_turned_away(stream: &impl Properties) -> bool {
     number(stream, "response\0flags").is_some_and(|flags| flags & CONNECTION_FAILED != 0)
-        || UNSENT_DETAILS.iter().any(|start| details.starts_with(start.as_bytes()))
+        || prove_unsent(&details(stream))
 }
 
 /// A missing property counts only where a connection is known to set it. One over IP has a
 /// local address; one to a Unix socket has none.
-fn awaits_connection(stream: &impl Properties, reports_connections: bool) -> bool {
+pub(crate) fn awaits_connection(stream: &impl Properties, reports_connections: bool) -> bool {
     if stream.property("upstream\0local_address").is_some() || stream.property(POOL_WAIT).is_some()
     {
         return false;

@@ -13,6 +13,15 @@ pub trait Platform: SharedData + Streams {
     /// Random bits that no client can predict.
     fn random(&self) -> u64;
 
+    /// The wall clock, in milliseconds since the Unix epoch.
+    fn unix_time(&self) -> Option<Millis> {
+        None
+    }
+    /// The value of an environment variable that the proxy has passed to the module.
+    fn variable(&self, _name: &str) -> Option<Vec<u8>> {
+        None
+    }
+
     /// Starts an HTTP call that outlives any stream, and returns its token; `None` if nothing was sent.
     /// Only allowed in a root callback.
     fn call(&self, cluster: &str, headers: &Headers, body: &[u8], timeout: Millis) -> Option<u32>;
@@ -83,6 +92,27 @@ pub trait Streams {
     fn is_latched(&self, stream: StreamId) -> bool;
     /// Has the latch let the request go.
     fn unlatch(&self, stream: StreamId);
+
+    /// Asks the relay to hold the request behind the router. Once the request has its connection
+    /// there, call [`Worker::on_routed`](super::Worker::on_routed).
+    fn ask_relay(&self, _stream: StreamId) {}
+    /// Whether the relay has taken the request and has not let it go, even if the router has given up.
+    fn is_at_relay(&self, _stream: StreamId) -> bool {
+        false
+    }
+    /// Has the relay let the request go to the upstream.
+    fn release_relay(&self, _stream: StreamId) {}
+}
+
+/// A request as the router would send it.
+#[derive(Clone, Debug, Default)]
+pub struct Routed {
+    /// The cluster that the route picked.
+    pub cluster: Vec<u8>,
+    /// The address of the host that the cluster picked.
+    pub address: Vec<u8>,
+    /// After rewrites and header rules.
+    pub headers: Headers,
 }
 
 /// The id of a stream's context.

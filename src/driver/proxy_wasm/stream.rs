@@ -9,13 +9,14 @@ use super::worker::Worker;
 use super::{detach, evidence};
 use crate::engine::{
     CallResult, Delivery, Gone, Hop, NoCall, ReplyStyle, RequestBody, ResponseBody, Stream,
+    Undetached,
 };
 use crate::executor::{Promise, until};
-use crate::grpc;
 use crate::headers::Headers;
 use crate::idempotency::Detach;
 use crate::reply::{Problem, Reason, Reply};
 use crate::request::{Head, Properties};
+use crate::{Millis, grpc};
 
 /// What an HTTP/2 client lets a server send before it has read anything, unless it says otherwise.
 const HTTP2_WINDOW: u64 = 65_535;
@@ -26,6 +27,7 @@ pub(super) struct WasmStream {
     pub phase: RefCell<Phase>,
     /// It is for the request until the response's headers come, and then for the response.
     pub gate: Cell<Gate>,
+    pub has_asked_relay: Cell<bool>,
     pub request_body: RefCell<RequestBody>,
     pub response_body: RefCell<ResponseBody>,
 }
@@ -41,6 +43,13 @@ pub(super) enum Phase {
     Overtaken,
     /// The gate is open, and the request is the router's.
     Sent,
+    /// The relay holds the request, and a call stands in for it.
+    Relayed,
+    /// The router has given that request up. Its reply is at the shut gate.
+    GivenUp {
+        is_timeout: bool,
+        has_body: bool,
+    },
     /// A response has begun. The gate is shut until the engine delivers it.
     Responding(LastByte),
     /// It is answered by us, or by Envoy in place of the upstream. A verbatim reply is kept, to put
@@ -74,6 +83,7 @@ impl WasmStream {
             id,
             phase: RefCell::new(Phase::Deciding),
             gate: Cell::new(Gate::Shut),
+            has_asked_relay: Cell::new(false),
             request_body: RefCell::new(RequestBody::new(declared, ended)),
             response_body: RefCell::default(),
         }
@@ -81,6 +91,21 @@ impl WasmStream {
 
     pub(super) fn platform(&self) -> &dyn Platform {
         self.worker.platform()
+    }
+
+    /// Turns the reply at the gate into ours. A second local reply would skip the filters before us.
+    fn replace_response(&self, reply: Reply) {
+        self.restore_headers(&reply);
+        self.phase.replace(Phase::Replied { verbatim: Some(Box::new(reply)) });
+        self.open_gate(Side::Response);
+    }
+
+    /// Gives the response at hand the reply's own headers.
+    pub(super) fn restore_headers(&self, reply: &Reply) {
+        let seen = self.platform().headers(self.id, Side::Response);
+        if let Some(restored) = reply.restore(&seen) {
+            self.platform().set_headers(self.id, Side::Response, &restored);
+        }
     }
 
     fn open_gate(&self, side: Side) {
@@ -115,6 +140,10 @@ impl Stream for WasmStream {
         &self.response_body
     }
 
+    fn unix_time(&self) -> Option<Millis> {
+        self.platform().unix_time()
+    }
+
     /// This stops the route's retries and the client's alike. The router takes the header off again.
     fn forbid_retries(&self) {
         self.platform().set_header(self.id, Side::Request, b"x-envoy-max-retries", Some(b"0"));
@@ -145,7 +174,9 @@ impl Stream for WasmStream {
     }
 
     fn reply(&self, reply: Reply, style: ReplyStyle) {
-        if self.check_open().is_ok() {
+        if matches!(*self.phase.borrow(), Phase::GivenUp { has_body: true, .. }) {
+            self.replace_response(reply);
+        } else if self.check_open().is_ok() {
             self.platform().reply(self.id, &reply);
             let verbatim = (style == ReplyStyle::Verbatim).then(|| Box::new(reply));
             self.phase.replace(Phase::Replied { verbatim });
@@ -175,17 +206,28 @@ impl Stream for WasmStream {
         self.platform().set_header(self.id, Side::Response, name, Some(value));
     }
 
+    fn remove_response_header(&self, name: &[u8]) {
+        self.platform().set_header(self.id, Side::Response, name, None);
+    }
+
     fn deliver(&self) {
         if self.check_open().is_ok() {
+            if matches!(*self.phase.borrow(), Phase::GivenUp { .. }) {
+                self.phase.replace(Phase::Replied { verbatim: None });
+            }
             self.open_gate(Side::Response);
         }
     }
 
     fn is_from_upstream(&self, response: &Headers) -> bool {
-        evidence::is_from_upstream(self, response, &self.worker.reports_connections)
+        !self.is_at_relay()
+            && evidence::is_from_upstream(self, response, &self.worker.reports_connections)
     }
 
     fn delivery(&self) -> Delivery {
+        if self.is_at_relay() {
+            return Delivery::NotSent;
+        }
         evidence::delivery(self, self.worker.reports_connections.get())
     }
 
@@ -198,9 +240,8 @@ impl Stream for WasmStream {
     }
 
     fn can_detach(&self, head: &Head) -> bool {
-        // A callout skips the filter that translates gRPC-Web, and the SDK's takes only text.
-        let is_plain = !grpc::is_web(&head.headers)
-            && head.headers.iter().all(|(_, value)| str::from_utf8(value).is_ok());
+        // A callout skips the filter that translates gRPC-Web.
+        let is_plain = !grpc::is_web(&head.headers) && detach::is_text(&head.headers);
         // It would also let in what Envoy answers itself: a 404, a redirect, a direct response.
         is_plain && self.property("xds\0cluster_name").is_some()
     }
@@ -221,5 +262,19 @@ impl Stream for WasmStream {
             .start(&rule.envoy_cluster, request, timeout, evidence::call_result)
             .await
             .ok_or(NoCall)
+    }
+
+    async fn start_routed_call(
+        &self,
+        head: &Head,
+        body: Vec<u8>,
+        rule: &Detach,
+    ) -> Result<Promise<CallResult>, Undetached> {
+        self.call_by_route(&head.headers, body, rule).await
+    }
+
+    fn timeout_reply(&self) -> Option<Headers> {
+        let has_timed_out = matches!(*self.phase.borrow(), Phase::GivenUp { is_timeout: true, .. });
+        has_timed_out.then(|| self.platform().headers(self.id, Side::Response))
     }
 }

@@ -34,7 +34,10 @@ impl Shared {
                     };
                     return Ok(match (command, record) {
                         (
-                            Command::Read | Command::Fetch { .. } | Command::Claim { .. },
+                            Command::Read
+                            | Command::Fetch { .. }
+                            | Command::Claim { .. }
+                            | Command::ClaimAs { .. },
                             Some(record),
                         ) => record.found(response(), now),
                         _ => Found::Nothing,

@@ -52,8 +52,8 @@ const RECLAIM: Command = Command::Claim { ttl: TTL, lease: LEASE, retry_unknown:
 const RENEW: Command = Command::Renew { lease: LEASE };
 const GRACE: Command = Command::Grace { lease: LEASE };
 
-const RUNNING: Found = Found::Running { head: HEAD };
-const UNKNOWN: Found = Found::Ended { head: HEAD, outcome: Outcome::Unknown };
+const RUNNING: Found = Found::Running { head: HEAD, first: None };
+const UNKNOWN: Found = Found::Ended { head: HEAD, outcome: Outcome::Unknown, first: None };
 
 fn finish(outcome: Outcome) -> Command {
     Command::Finish { ttl: TTL, outcome }
@@ -64,7 +64,7 @@ fn bind(outcome: Outcome) -> Command {
 }
 
 fn ended(outcome: Outcome) -> Found {
-    Found::Ended { head: HEAD, outcome }
+    Found::Ended { head: HEAD, outcome, first: None }
 }
 
 fn headers() -> Headers {
@@ -161,7 +161,7 @@ fn a_release_or_an_abandon_frees_the_key(rig: &Rig) {
     assert_eq!(rig.apply(RETRY, CLAIM), Nothing);
     assert_eq!(rig.apply(RETRY, Abandon), Nothing);
     assert_eq!(rig.apply(MISMATCH, CLAIM), Nothing);
-    assert_eq!(read(rig), Found::Running { head: MISMATCH.head });
+    assert_eq!(read(rig), Found::Running { head: MISMATCH.head, first: None });
 }
 
 fn a_claim_that_arrives_after_its_abandon_is_void_in_redis(rig: &Rig) {
@@ -230,7 +230,8 @@ fn a_large_response_is_fetched_apart_from_redis(rig: &Rig) {
         return assert_eq!(claimed, ended(large));
     }
     // The request may yet be refused, so Redis sends only the size, which ends the stand-in.
-    let Found::Ended { head: HEAD, outcome: Outcome::Done(kept, Some(stand_in)) } = claimed else {
+    let Found::Ended { head: HEAD, outcome: Outcome::Done(kept, Some(stand_in)), .. } = claimed
+    else {
         panic!("the claim finds {claimed:?}");
     };
     assert_eq!(kept, receipt());

@@ -1,8 +1,10 @@
 -- Moves the record of one operation, as src/idempotency/record.rs does.
 --
--- KEYS: the record, a hash. docs/redis.md lists its fields; `answer` holds the stored response.
--- ARGV: command, owner, head, ttl, lease, then for a finished operation its receipt and response.
--- Reply: empty, or what a read or a lost claim found: state, head, receipt, and the response or its size.
+-- KEYS: the record, a hash. docs/redis.md lists its fields.
+-- ARGV: command, owner, head, ttl, lease. A claim may add who makes it. A finished operation adds its receipt,
+-- its response, and the field for that: `answer`, or `sealed`, where no proxy takes it for a plain response.
+-- Reply: empty, or what a read or a lost claim found: state, head, for a finished operation the receipt and
+-- the response or its size, and last who made the claim.
 
 local VERSION = '1'
 -- How long a lapsed lease waits for a retry to start its grace, even beyond the ttl.
@@ -15,13 +17,17 @@ local SMALL_RESPONSE = 16384
 local LARGEST_RESPONSE = 33554432 - 4096
 
 local key, command, owner, head = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
-local ttl, lease, receipt, response = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6], ARGV[7]
+local ttl, lease = tonumber(ARGV[4]), tonumber(ARGV[5])
+-- 'reclaim' is a claim that may also take over an operation whose outcome is unknown.
+local is_claim = command == 'claim' or command == 'reclaim'
+local claimant, receipt = is_claim and ARGV[6], not is_claim and ARGV[6]
+local response, response_field = ARGV[7], ARGV[8] or 'answer'
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local withdrawal = 'withdrawn:' .. owner
 local stored = redis.call('HMGET', key, 'v', 'state', 'owner', 'head', 'deadline', 'lease_ends',
-  'grace_ends', 'withdrawn_until', withdrawal)
+  'grace_ends', 'withdrawn_until', withdrawal, 'first')
 if stored[1] and stored[1] ~= VERSION then
   -- It holds no claim of ours to withdraw, and an error would have that tried again and again.
   if command == 'release' or command == 'abandon' then return {} end
@@ -30,6 +36,8 @@ end
 local state, is_owner, stored_head = stored[2], stored[3] == owner, stored[4]
 local deadline, lease_ends = tonumber(stored[5]), tonumber(stored[6])
 local withdrawn_until, is_withdrawn = tonumber(stored[8]) or 0, stored[9]
+-- `first` starts with its owner, because a proxy that knows nothing of it leaves it behind.
+local first = stored[10] and stored[10]:sub(1, 8) == stored[3] and stored[10]:sub(9)
 -- Any renewal moves `lease_ends` and so ends a grace, also that of a proxy which knows of none.
 local is_owed_grace = state == 'running' and stored[7] ~= stored[6]
 
@@ -48,7 +56,7 @@ local function digits(number) return string.format('%d', number) end
 
 -- A server out of memory refuses only a script's first write, and never an HDEL. So this comes
 -- first where a claim must go on or end even then, and after an HSET where it must be refused.
-local function clear() redis.call('HDEL', key, 'answer', 'grace_ends') end
+local function clear() redis.call('HDEL', key, 'answer', 'sealed', 'grace_ends') end
 
 local function write(new_state, new_deadline, new_lease_ends)
   deadline, lease_ends, is_owed_grace = new_deadline, new_lease_ends, new_state == 'running'
@@ -57,8 +65,9 @@ local function write(new_state, new_deadline, new_lease_ends)
   redis.call('HSET', key, 'v', VERSION, 'state', new_state, 'owner', owner, 'head', head,
     'deadline', digits(deadline), 'lease_ends', digits(lease_ends))
   if stored[1] and not is_urgent then clear() end
+  if claimant then redis.call('HSET', key, 'first', owner .. claimant) end
   if receipt then redis.call('HSET', key, 'receipt', receipt) end
-  if response then redis.call('HSET', key, 'answer', response) end
+  if response then redis.call('HSET', key, response_field, response) end
   redis.call('PEXPIRE', key, digits(expires() - now))
 end
 
@@ -77,17 +86,20 @@ local function remember_withdrawal()
   if not state then write('abandoned', withdrawn_until, 0) end
 end
 
+local function size_of(field)
+  -- The server's user may lack this command. Measuring the response here then costs a copy.
+  local is_allowed, size = pcall(redis.call, 'HSTRLEN', key, field)
+  return is_allowed and size or #(redis.call('HMGET', key, field)[1] or '')
+end
+
 -- A response over `max_bytes` is replaced by its size, or left out if no callout could carry it.
 local function receipt_and_response(max_bytes)
-  -- The server's user may lack this command. Measuring the response here then costs a copy.
-  local is_allowed, size = pcall(redis.call, 'HSTRLEN', key, 'answer')
-  if not is_allowed then size = #(redis.call('HMGET', key, 'answer')[1] or '') end
-  if size <= max_bytes then return unpack(redis.call('HMGET', key, 'receipt', 'answer')) end
+  local field, size = 'answer', size_of('answer')
+  if size == 0 then field, size = 'sealed', size_of('sealed') end
+  if size <= max_bytes then return unpack(redis.call('HMGET', key, 'receipt', field)) end
   return redis.call('HMGET', key, 'receipt')[1], size <= LARGEST_RESPONSE and size
 end
 
--- 'reclaim' is a claim that may also take over an operation whose outcome is unknown.
-local is_claim = command == 'claim' or command == 'reclaim'
 if is_claim and is_withdrawn then
   -- The claim has arrived after its own withdrawal, and is void.
   return { 'running', head }
@@ -99,8 +111,9 @@ elseif is_claim and is_mine then
 elseif command == 'reclaim' and state == 'unknown' and not is_owed_grace and stored_head == head then
   write('running', deadline, now + lease)
 elseif (is_claim or command == 'read') and state then
-  if state ~= 'done' then return { state, stored_head } end
-  return { state, stored_head, receipt_and_response(is_claim and SMALL_RESPONSE or LARGEST_RESPONSE) }
+  if state ~= 'done' then return { state, stored_head, first } end
+  receipt, response = receipt_and_response(is_claim and SMALL_RESPONSE or LARGEST_RESPONSE)
+  return { state, stored_head, receipt, response, first }
 elseif command == 'grace' and state == 'unknown' and is_owed_grace then
   start_grace()
 elseif command == 'renew' and is_mine then

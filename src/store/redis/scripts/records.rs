@@ -6,18 +6,26 @@ use siphasher::sip::SipHasher13;
 
 use super::{Call, Scripts};
 use crate::idempotency::{Command, Found, Operation, Outcome, Receipt, StoredResponse};
+use crate::pack_onto;
 use crate::store::redis::resp::Value;
 
-/// Part of the stored format: after a receipt, this byte and a checksum of it and its response.
+// Part of the stored format: a receipt may be followed by each of these, in this order.
+/// Then eight bytes: a checksum of the receipt and its response.
 const CHECKSUM_FOLLOWS: u8 = 1;
+/// Then the receipt's comparison, in postcard.
+const COMPARISON_FOLLOWS: u8 = 2;
+/// Then the sealed Location, after its length.
+const SEAL_FOLLOWS: u8 = 3;
 
 impl Scripts {
     /// The call that carries out `command` on the operation's record.
     pub fn keys(&self, operation: &Operation, command: &Command) -> Call {
         let (name, ttl, lease, outcome) = match command {
             Command::Read | Command::Fetch { .. } => ("read", 0, 0, None),
-            Command::Claim { ttl, lease, retry_unknown: false } => ("claim", *ttl, *lease, None),
-            Command::Claim { ttl, lease, retry_unknown: true } => ("reclaim", *ttl, *lease, None),
+            Command::Claim { ttl, lease, retry_unknown }
+            | Command::ClaimAs { ttl, lease, retry_unknown, .. } => {
+                (if *retry_unknown { "reclaim" } else { "claim" }, *ttl, *lease, None)
+            }
             Command::Renew { lease } => ("renew", 0, *lease, None),
             Command::Grace { lease } => ("grace", 0, *lease, None),
             Command::Release => ("release", 0, 0, None),
@@ -28,20 +36,40 @@ impl Scripts {
         let mut call = Call::new(&self.records, 1);
         call.bytes(&self.key(&["k:"], &operation.id)).bytes(name.as_bytes());
         call.bytes(&operation.owner.to_le_bytes()).bytes(&operation.head).number(ttl).number(lease);
-        if let Command::Fetch { size } = command {
-            call.reply_size = *size as usize;
-        }
-        match outcome {
-            Some(Outcome::Done(receipt, Some(response))) => {
-                let receipt = receipt.encode();
-                let sum = checksum(&receipt, response);
-                call.bytes(&[&receipt[..], &[CHECKSUM_FOLLOWS], &sum].concat()).bytes(&response.0);
+        match (command, outcome) {
+            (Command::Fetch { size }, _) => call.reply_size = *size as usize,
+            (Command::ClaimAs { first, .. }, _) => {
+                _ = call.bytes(&pack_onto(Vec::with_capacity(96), first))
             }
-            Some(Outcome::Done(receipt, None)) => _ = call.bytes(&receipt.encode()),
-            Some(Outcome::Unknown) | None => {}
+            (_, Some(Outcome::Done(receipt, response))) => {
+                call.bytes(&stored_receipt(receipt, response.as_ref()));
+                if let Some(response) = response {
+                    call.bytes(&response.0);
+                    if receipt.sealed_location.is_some() {
+                        call.bytes(b"sealed");
+                    }
+                }
+            }
+            (_, Some(Outcome::Unknown) | None) => {}
         }
         call
     }
+}
+
+fn stored_receipt(receipt: &Receipt, response: Option<&StoredResponse>) -> Vec<u8> {
+    let mut bytes = receipt.encode();
+    if let Some(response) = response
+        && receipt.sealed_location.is_none()
+    {
+        bytes = [&bytes[..], &[CHECKSUM_FOLLOWS], &checksum(&bytes, response)].concat();
+    }
+    if let Some(comparison) = &receipt.comparison {
+        bytes = pack_onto(bytes, &(COMPARISON_FOLLOWS, comparison));
+    }
+    if let Some(sealed) = &receipt.sealed_location {
+        bytes = pack_onto(bytes, &(SEAL_FOLLOWS, sealed));
+    }
+    bytes
 }
 
 /// Reads the reply to a command on a record; `None` if it is malformed.
@@ -51,20 +79,40 @@ pub fn found(reply: Value) -> Option<Found> {
     let Some(state) = fields.next() else { return Some(Found::Nothing) };
     let head = bytes(fields.next()?)?.try_into().ok()?;
     let outcome = match &bytes(state)?[..] {
-        b"running" => return Some(Found::Running { head }),
-        b"unknown" => Outcome::Unknown,
+        b"running" => None,
+        b"unknown" => Some(Outcome::Unknown),
         // With a damaged receipt it has still run, and a store failure could let it run again.
-        b"done" => done(fields.next()?, fields.next()?).unwrap_or(Outcome::Unknown),
+        b"done" => Some(done(fields.next()?, fields.next()?).unwrap_or(Outcome::Unknown)),
         _ => return None,
     };
-    Some(Found::Ended { head, outcome })
+    let first = fields.next().and_then(bytes).and_then(|first| postcard::from_bytes(&first).ok());
+    Some(match outcome {
+        Some(outcome) => Found::Ended { head, outcome, first },
+        None => Found::Running { head, first },
+    })
 }
 
 fn done(receipt: Value, response: Value) -> Option<Outcome> {
     let stored = bytes(receipt)?;
-    let (receipt, rest): (Receipt, _) = postcard::take_from_bytes(&stored).ok()?;
-    let is_intact = |response: &StoredResponse| match rest.strip_prefix(&[CHECKSUM_FOLLOWS]) {
-        Some(sum) => sum.starts_with(&checksum(&stored[..stored.len() - rest.len()], response)),
+    let (mut receipt, mut rest): (Receipt, _) = postcard::take_from_bytes(&stored).ok()?;
+    let (summed, mut sum) = (&stored[..stored.len() - rest.len()], None);
+    if let [CHECKSUM_FOLLOWS, more @ ..] = rest {
+        let found;
+        (found, rest) = more.split_at_checked(8).unwrap_or_default();
+        sum = Some(found);
+    }
+    if let [COMPARISON_FOLLOWS, more @ ..] = rest {
+        let comparison;
+        (comparison, rest) = postcard::take_from_bytes(more).ok()?;
+        receipt.comparison = Some(comparison);
+    }
+    if let [SEAL_FOLLOWS, more @ ..] = rest {
+        receipt.sealed_location = Some(postcard::from_bytes::<&[u8]>(more).ok()?.to_vec());
+    }
+    let is_intact = |response: &StoredResponse| match sum {
+        // A seal is its own check.
+        _ if receipt.sealed_location.is_some() => true,
+        Some(sum) => sum == checksum(summed, response),
         None => has_plausible_headers(response),
     };
     let response = match response {
