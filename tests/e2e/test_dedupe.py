@@ -1,5 +1,6 @@
 """De-duplication on a business id."""
 
+import gzip
 import time
 
 import pytest
@@ -144,3 +145,114 @@ def test_routes_share_ids_only_by_name(proxy):
     api = proxy({"attributes": {"id": {"header": "x-id"}}, "routes": routes})
     statuses = [api.post(f"/{path}", headers={"x-id": "1"}, body=b"any").status for path in names]
     assert statuses == [201, 200, 201, 201]
+
+
+@pytest.mark.parametrize("detach", [True, {"envoy_cluster": "detach"}], ids=["relayed", "named"])
+def test_dedupe_detaches_with_no_idempotency_section(proxy, upstream, detach):
+    api = proxy(deduplicating(detach=detach))
+    with in_progress(api, upstream, CREATED, **ONE) as call:
+        hang_up(api, call)
+    again = api.post(**ONE)
+    [run] = upstream.requests
+    assert (again.status, again.headers["x-deduplicated"], again.body) == (200, "true", run.answer)
+
+
+@pytest.mark.parametrize(
+    ("for_keys", "for_ids", "without_key", "with_key"),
+    [
+        ("keys", None, "keys", "keys"),
+        ("keys", "ids", "ids", "keys"),
+        ("keys", False, None, "keys"),
+        (None, "ids", "ids", "ids"),
+    ],
+)
+def test_the_detach_of_a_key_comes_before_that_of_an_id(
+    proxy, upstream, for_keys, for_ids, without_key, with_key
+):
+    """Each `detach` shows by the header that it removes."""
+    upstream.script(Reply(headers={"keys": "1", "ids": "1"}))
+    keys, ids = (name and {"remove_response_headers": [name]} for name in (for_keys, for_ids))
+    api = proxy(deduplicating(detach=ids) | keyed(detach=keys))
+    for key, removed in ((None, without_key), ("k", with_key)):
+        headers = api.post(key=key, bearer="ann", json={"id": str(key)}).headers
+        assert {name for name in ("keys", "ids") if name not in headers} == {removed} - {None}
+
+
+def test_only_the_listed_methods_have_an_id(proxy, upstream, namespace):
+    dedupe = {"by": ["id"], "methods": ["POST", "PUT"], "on_missing": "reject"}
+    api = proxy({"attributes": ATTRIBUTES, "routes": [{"match": "/", "dedupe": dedupe}]})
+    methods = ("PATCH", "POST", "PUT", "PATCH")
+    assert [api.request(method, **ONE).status for method in methods] == [201, 201, 200, 201]
+    assert api.get().status == 201
+    assert api.metric("onceward_unidentified_total", config=namespace) == 0
+
+
+def unidentified(api, namespace):
+    labels = {"config": namespace, "route": "POST /{rest...}"}
+    return [api.metric("onceward_unidentified_total", cause=it, **labels) for it in ("missing", "unreadable")]
+
+
+@pytest.mark.parametrize(
+    ("policy", "problem", "runs"),
+    [(None, (201, None), 3), ("run", (201, None), 3), ("reject", (400, "attribute-missing"), 0)],
+)
+def test_a_request_with_no_id_follows_on_missing_and_is_counted(
+    proxy, upstream, namespace, policy, problem, runs
+):
+    api = proxy(deduplicating(on_missing=policy))
+    lacking = [ONE | {"json": {}}, ONE | {"json": None}, ONE | {"bearer": None}]
+    assert [api.post(**request).problem for request in lacking] == [problem] * 3
+    assert upstream.count() == runs
+    assert api.statuses(2, "POST", **ONE) == [201, 200]
+    eventually(lambda: unidentified(api, namespace) == [3, 0], "three missing ids")
+
+
+JSON = {"content-type": "application/json"}
+LARGE = b'{"id": "one", "text": "%s"}' % (b"x" * 300_000)
+UNREADABLE = [
+    ({"headers": JSON, "body": b'{"id": "one"'}, 400),
+    ({"headers": JSON | {"content-encoding": "gzip"}, "body": gzip.compress(b'{"id": "one"}')}, 400),
+    ({"headers": {"content-type": "application/xml"}, "body": b"<id>one</id>"}, 400),
+    ({"headers": JSON, "body": LARGE}, 413),
+    ({"headers": JSON, "body": LARGE, "chunked": True}, 413),
+    ({"headers": JSON, "body": LARGE, "chunked": True, "http2": True}, 413),
+]
+
+
+def test_by_default_an_unreadable_body_is_refused_and_counted(proxy, upstream, namespace):
+    api = proxy(deduplicating() | {"max_body": "64KiB"})
+    for request, status in UNREADABLE:
+        assert api.post(bearer="ann", **request).status == status
+    assert upstream.requests == []
+    eventually(lambda: unidentified(api, namespace) == [0, len(UNREADABLE)], "the unreadable bodies")
+
+
+@pytest.mark.parametrize(
+    "detach", [False, True, {"envoy_cluster": "detach"}], ids=["streamed", "relayed", "named"]
+)
+def test_on_unreadable_run_delivers_the_whole_body_every_time(proxy, upstream, namespace, detach):
+    api = proxy(
+        deduplicating(on_unreadable="run", on_missing="reject", detach=detach) | {"max_body": "64KiB"}
+    )
+    for request, _ in UNREADABLE:
+        assert api.statuses(2, "POST", bearer="ann", **request) == [201, 201]
+        assert [run.body for run in upstream.runs()[-2:]] == [request["body"]] * 2
+    assert api.statuses(2, "POST", **ONE) == [201, 200]
+    eventually(lambda: unidentified(api, namespace) == [0, 2 * len(UNREADABLE)], "the unreadable bodies")
+
+
+def test_on_unreadable_run_still_refuses_two_ids(proxy):
+    api = proxy(deduplicating(on_unreadable="run"))
+    twice = api.post(bearer="ann", headers=JSON, body=b'{"id": "one", "id": "two"}')
+    assert twice.problem == (400, "attribute-invalid")
+
+
+def test_on_unreadable_run_is_no_way_past_a_limit_or_a_key(proxy, upstream):
+    config = deduplicating(on_unreadable="run") | {"max_body": "64KiB"}
+    api = proxy(config | limited(9, by=["id"]))
+    assert [api.post(bearer="ann", **it).status for it, _ in UNREADABLE] == [it for _, it in UNREADABLE]
+    api = proxy(config | keyed())
+    for number, (request, _) in enumerate(UNREADABLE):
+        first, retry = (api.post(key=f"k{number}", bearer="ann", **request) for _ in range(2))
+        assert retry.replays(first), number
+    assert upstream.count() == len(UNREADABLE)

@@ -1,5 +1,6 @@
 """Envoy accepts every config that the documentation shows, and the recipes do what they say."""
 
+import re
 import time
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from harness import Envoy, Reply, Request
 from harness.authentication import jwt, jwt_authn
 from harness.docs import recipe, shown_configs
-from harness.scenarios import hang_up, in_progress
+from harness.encryption import KEYS
 
 SHOWN = [pytest.param(text, id=f"{page}: {heading}") for page, heading, text in shown_configs()]
 assert SHOWN
@@ -15,7 +16,8 @@ assert SHOWN
 
 @pytest.fixture(scope="module")
 def envoy():
-    with Envoy({}, workers=1) as running:
+    variables = {name for *_, text in shown_configs() for name in re.findall(r"ONCEWARD_KEY_\d", text)}
+    with Envoy({}, workers=1, environment=dict(zip(variables, KEYS.values(), strict=True))) as running:
         yield running
 
 
@@ -49,16 +51,6 @@ def test_the_plan_recipe_gives_each_plan_its_quota(proxy):
     assert daily(plan="enterprise", daily_quota=250_000) == ["q=250000"]
     assert daily(plan="internal") == []
     assert [api.get(path).status for path in ("/orders", "/health")] == [400, 200]
-
-
-def test_the_webhook_recipe_runs_an_event_once_and_a_forger_cannot_block_it(proxy, upstream):
-    api, event = proxy(recipe("Webhook de-duplication")), {"path": "/webhooks/pay", "json": {"id": "evt_1"}}
-    with in_progress(api, upstream, Reply(status=401), **event) as forged:
-        hang_up(api, forged)
-    upstream.script(Reply(status=401), Reply(status=500), Reply(status=204))
-    assert api.statuses(5, "POST", **event) == [401, 500, 204, 200, 200]
-    assert api.post(**event | {"path": "/webhooks/mail"}).status == 204
-    assert upstream.count() == 5
 
 
 def test_the_pacing_recipe_spreads_a_burst_to_its_provider(proxy):

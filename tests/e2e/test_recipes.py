@@ -4,16 +4,17 @@ import json
 import subprocess
 import time
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import stripe
 
-from harness import ROOT, Reply, Request, eventually
+from harness import ROOT, Gate, Reply, Request, eventually, start_all
 from harness.authentication import jwt, jwt_authn
 from harness.command import COMMAND
 from harness.docs import recipe, shown_configs
 from harness.numbered import FILLER_ROUTE, send_numbered
-from harness.scenarios import hang_up, in_progress
+from harness.scenarios import hang_up, in_progress, wait_for_open_requests
 
 ANN = {"json": {"email": "ann@x.test"}}
 SMALL = {"store": {"max_memory": "64KiB"}}
@@ -95,26 +96,53 @@ def test_plans_neither_new_tokens_nor_forged_ones_give_more_than_the_quota(proxy
     assert upstream.count() == 100
 
 
-def test_webhooks_two_events_about_one_object_both_run_and_each_only_once(proxy, upstream):
-    api = proxy(recipe("Webhook de-duplication"))
-    deliveries = [
-        ("shopify", {"x-shopify-topic": "orders/create", "x-shopify-event-id": "e1"}),
-        ("shopify", {"x-shopify-topic": "orders/paid", "x-shopify-event-id": "e1"}),
-        ("shopify", {"x-shopify-topic": "orders/paid", "x-shopify-event-id": "e2"}),
-        ("standard", {"webhook-id": "msg_1"}),
-        ("standard", {"webhook-id": "msg_2"}),
-    ]
-    for provider, headers in deliveries * 2:
-        assert api.post(f"/webhooks/{provider}", headers=headers, json={"id": 7}).status == 200
-    assert upstream.count() == len(deliveries)
+SIGNED_UP = Reply(status=303, headers=[("location", "/welcome"), ("set-cookie", "session=s3cret; HttpOnly")])
 
 
-def test_webhooks_no_event_of_a_batch_is_lost(proxy, upstream):
-    api = proxy(recipe("Webhook de-duplication"))
-    batches = [[{"id": "a"}], [{"id": "a"}, {"id": "b"}], {"events": [{"id": "a"}, {"id": "c"}]}]
-    for batch in batches:
-        assert api.post("/webhooks/mail", json=batch).status == 200
-    assert [json.loads(run.body) for run in upstream.runs()] == batches
+def sign_up(cookie="visitor_token=ann", email="ann@x.test"):
+    headers = {"content-type": "application/x-www-form-urlencoded", "cookie": cookie}
+    return {"path": "/signup", "headers": headers, "body": f"form_key=8c1f0b6e&email={email}".encode()}
+
+
+def signs_in(response):
+    return response.status == 303 and all(line in response.headers.lines for line in SIGNED_UP.headers)
+
+
+def test_form_posted_again_after_the_sign_up_runs_once(proxy, upstream):
+    upstream.script(SIGNED_UP)
+    api = proxy(recipe("A form that is posted twice"))
+    assert signs_in(api.post(**sign_up()))
+    assert signs_in(api.post(**sign_up("visitor_token=ann; session=s3cret")))
+    assert api.post(**sign_up(email="bob@x.test")).status == 422
+    assert upstream.count() == 1
+
+
+def test_form_posted_twice_at_once_runs_once(proxy, upstream):
+    api = proxy(recipe("A form that is posted twice"))
+    upstream.script(replace(SIGNED_UP, gate=(gate := Gate())))
+    clicks = start_all([api], [Request("POST", **sign_up())] * 2)
+    wait_for_open_requests(api, 2)
+    gate.open()
+    assert [signs_in(click.response()) for click in clicks] == [True, True]
+    assert upstream.count() == 1
+
+
+def test_form_a_double_click_that_drops_the_first_request_still_signs_in(proxy, upstream):
+    api = proxy(recipe("A form that is posted twice"))
+    with in_progress(api, upstream, SIGNED_UP, **sign_up()) as first:
+        hang_up(api, first)
+        second = api.start("POST", **sign_up())
+        wait_for_open_requests(api, 1)
+    assert signs_in(second.response())
+    assert upstream.count() == 1
+
+
+def test_form_the_key_alone_gives_nobody_the_session(proxy, upstream):
+    upstream.script(SIGNED_UP, Reply(status=403))
+    api = proxy(recipe("A form that is posted twice"))
+    assert signs_in(api.post(**sign_up()))
+    others = [api.post(**sign_up(cookie)) for cookie in ("visitor_token=eve", "theme=dark")]
+    assert [(it.status, it.headers.get("set-cookie")) for it in others] == [(403, None), (400, None)]
 
 
 def test_pacing_a_burst_too_large_to_wait_is_refused_and_not_sent(proxy, upstream):

@@ -140,3 +140,12 @@ def test_a_user_who_may_not_measure_an_answer_still_gets_it(proxy, server, upstr
         assert api.post(key="k").replays(first)
     finally:
         server.client.execute_command("acl", "setuser", "default", "+hstrlen")
+
+
+def test_only_a_key_stores_cookies_and_only_the_listed_ones(proxy, server, upstream, namespace):
+    upstream.script(Reply(headers=[("set-cookie", "sid=listed"), ("set-cookie", "theme=unlisted")]))
+    dedupe = {"routes": [{"match": "POST /{id}", "dedupe": {"by": ["id"]}}]}
+    proxy(keyed(replay_cookies=["sid"]) | dedupe).post("/7", key="k")
+    records = server.client.keys(f"onceward:{namespace}:k:*")
+    stored = b"".join(value for record in records for value in server.client.hvals(record))
+    assert (len(records), stored.count(b"sid="), stored.count(b"theme=")) == (2, 1, 0)
