@@ -10,8 +10,9 @@ import requests
 import stripe
 import urllib3
 
+from harness import Gate, Reply, eventually
 from harness.configs import keyed
-from harness.scenarios import in_progress, multipart
+from harness.scenarios import in_progress, multipart, wait_for_open_requests
 
 PARSED = keyed(compare={"parsed": True})
 REUSED = (422, "idempotency-key-reused")
@@ -188,6 +189,36 @@ def test_a_retry_gets_409_until_its_body_and_headers_can_be_compared(proxy, upst
     call.response()
     assert [api.post(key="k", **retry).status for retry in retries] == [200, 422, 422]
     assert upstream.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "replayed"),
+    [(Reply(), True), (Reply(size=100_000), True), (Reply(status=500), False), (Reply(status=504), False)],
+    ids=["small", "large", "released", "unknown"],
+)
+def test_a_reordered_retry_waits_and_then_fares_as_an_exact_one(proxy, upstream, reply, replayed):
+    api = proxy(keyed(compare={"parsed": True}, wait="25s", on_unknown_outcome="retry"))
+    original, reordered = {"path": "/?a=1&b=2", **text(AB)}, {"path": "/?b=2&a=1", **text(BA)}
+    with in_progress(api, upstream, reply, key="k", **original) as call:
+        waiting = api.start("POST", key="k", **reordered)
+        wait_for_open_requests(api, 2)
+    call.response()
+    retry = waiting.response()
+    assert (retry.status, retry.replayed, upstream.count()) == (200, replayed, 1 if replayed else 2)
+    assert all(api.post(key="k", **request).replays(retry) for request in (original, reordered))
+
+
+def test_a_first_request_that_is_answered_early_is_compared_as_far_as_it_came(proxy, upstream):
+    upstream.script(Reply(reads_body=False, gate=(gate := Gate())))
+    api = proxy(keyed(compare={"parsed": True, "headers": ["x-a"]}))
+    with api.send_headers("POST", key="k", **form("a=1&b=2&c=3")) as call:
+        call.send(b"a=1&b=2")
+        eventually(lambda: upstream.wait_for_run().body, "the body's start")
+        gate.open()
+        first = call.response()
+    assert api.post(key="k", **form("a=1&b=2&c=3")).replays(first)
+    assert api.post(key="k", **form("b=2&a=1")).problem == REUSED
+    assert api.post(key="k", body=b"a=1&b=2&c=3", headers={"x-a": "1"}).problem == REUSED
 
 
 def test_a_retry_is_compared_by_the_settings_of_its_first_request(proxy):

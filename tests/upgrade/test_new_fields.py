@@ -92,12 +92,12 @@ def test_a_reordered_retry_is_a_reuse_unless_both_proxies_parse(proxies, upstrea
     assert upstream.count() == 3
 
 
-def test_the_release_sets_no_cookie_that_its_config_cannot_list(proxies, upstream):
-    upstream.script(Reply(headers={"set-cookie": "sid=1"}))
+def test_the_release_sets_the_cookies_that_were_stored(proxies, upstream):
+    upstream.script(Reply(headers=[("set-cookie", "sid=1"), ("set-cookie", "theme=dark")]))
     old, new = proxies(keyed(), keyed(replay_cookies=["sid"]))
     first, retry = new.post(key="k"), old.post(key="k")
     assert retry.replays(first)
-    assert "set-cookie" not in retry.headers
+    assert retry.headers.all("set-cookie") == ["sid=1"]
 
 
 def test_a_run_that_the_release_claimed_is_not_named_as_an_earlier_one(proxies, upstream):
