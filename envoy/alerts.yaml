@@ -8,9 +8,21 @@ groups:
     annotations:
       summary: "Requests to {{ $labels.route }} get 500 because the latch is not behind the filter."
 
+  - alert: OncewardRelayBypassed
+    expr: sum by (config, route) (increase(onceward_relay_bypassed_total[5m])) > 0
+    labels: { severity: warning }
+    annotations:
+      summary: "Requests to {{ $labels.route }} miss the relay or the exit, so a client that hangs up loses its answer."
+
+  - alert: OncewardAnswersDoNotOpen
+    expr: sum by (config, cause) (increase(onceward_store_failures_total{cause=~"unknown-key|broken-seal"}[5m])) > 0
+    labels: { severity: critical }
+    annotations:
+      summary: "Encrypted answers of {{ $labels.config }} do not open ({{ $labels.cause }}), so their retries get 503 or 410."
+
   # A rate needs two samples, and Prometheus scrapes once a minute by default. `for` outlasts the range, so a blip is let go.
   - alert: OncewardStoreFailing
-    expr: sum by (config, cause) (rate(onceward_store_failures_total[3m])) > 0
+    expr: sum by (config, cause) (rate(onceward_store_failures_total{cause!~"unknown-key|broken-seal"}[3m])) > 0
     for: 4m
     labels: { severity: critical }
     annotations:

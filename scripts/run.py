@@ -1,6 +1,7 @@
 """Runs Onceward in Envoy on loopback until Ctrl-C. `make run` builds what it needs and calls this."""
 
 import argparse
+import base64
 import json
 import os
 import shutil
@@ -132,6 +133,14 @@ def start_redis(servers: Servers) -> int:
     return port
 
 
+def make_missing_keys(store: Any) -> None:
+    """The Redis is a throwaway, so its keys can be too. Each Envoy inherits them."""
+    for name in (store.get("encrypt") or {}).get("keys_from_env", []):
+        if name not in os.environ:
+            os.environ[name] = base64.b64encode(os.urandom(32)).decode()
+            print(f"{name} is not set, so this run uses a random key.")
+
+
 def start_envoy(
     servers: Servers, arguments: argparse.Namespace, config: Any, flags: list[str], n: int
 ) -> None:
@@ -168,6 +177,7 @@ def serve(arguments: argparse.Namespace) -> None:
         if store.get("redis"):
             flags += ["--redis", f"{HOST}:{start_redis(servers)}"]
             print(f"\nRedis is on {flags[-1]}.")
+        make_missing_keys(store)
         for n in proxies:
             start_envoy(servers, arguments, config, flags, n)
 

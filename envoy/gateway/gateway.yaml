@@ -4,6 +4,8 @@
 #      Under `mergeGateways` that is ignored: add its fields to the GatewayClass's EnvoyProxy instead.
 #   3. kubectl apply -l onceward=filter -f THIS_FILE
 # Change the image and the config in separate steps: a running pod keeps its module, which may refuse the config.
+#
+# The relay needs `extensionApis.enableEnvoyPatchPolicy: true` in Envoy Gateway's own configuration.
 ---
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyProxy
@@ -27,6 +29,105 @@ spec:
         - { tag_name: cause, regex: '(cause=\.=(.*?);\.;)' }
       # Without this, Envoy keeps the memory of answers that the store has given up.
       memory_allocator_manager: { bytes_to_release: 33554432, memory_release_interval: 1s }
+      bootstrap_extensions:
+      - name: envoy.bootstrap.internal_listener
+        typed_config: { "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener }
+      # A pod that lacks the relay's file stops here, and so halts the rollout. Later it would reject its listeners.
+      - name: envoy.bootstrap.wasm
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.wasm.v3.WasmService
+          singleton: true
+          config:
+            name: onceward-relay-check
+            vm_config: { vm_id: onceward-relay, runtime: envoy.wasm.runtime.v8, code: { local: { filename: /onceward/plugin.wasm } } }
+            configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: '{"role":"relay"}' }
+      # What the filter calls by itself. Only new pods get this, together with the files and passwords that it names.
+      static_resources:
+        clusters:
+        - name: onceward_exit
+          load_assignment:
+            cluster_name: onceward_exit
+            endpoints:
+            - lb_endpoints:
+              - endpoint: { address: { envoy_internal_address: { server_listener_name: onceward_exit } } }
+          # The routed cluster has the limits, and `max_buffered` bounds the calls.
+          circuit_breakers: { thresholds: [{ max_connections: 4294967295, max_pending_requests: 4294967295, max_requests: 4294967295 }] }
+          typed_extension_protocol_options:
+            envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+              "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+              explicit_http_config: { http_protocol_options: {} }
+              common_http_protocol_options: { max_headers_count: 10000, max_response_headers_kb: 8192 }
+        listeners:
+        # The exit: it takes the filter's detached calls to the cluster that their route picked.
+        - name: onceward_exit
+          internal_listener: {}
+          filter_chains:
+          - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: onceward_exit
+                # The request has been through a listener already, so this one must add, drop and refuse nothing.
+                generate_request_id: false
+                forward_client_cert_details: ALWAYS_FORWARD_ONLY
+                server_header_transformation: PASS_THROUGH
+                max_request_headers_kb: 8192
+                common_http_protocol_options: { max_headers_count: 10000, idle_timeout: 0s }
+                stream_idle_timeout: 0s
+                # Tells the filter that a reply is Envoy's own, and whether any of the request was sent.
+                local_reply_config:
+                  mappers:
+                  - filter: { status_code_filter: { comparison: { op: GE, value: { default_value: 0, runtime_key: onceward_exit.min_status } } } }
+                    headers_to_add:
+                    - header: { key: x-onceward-exit-report, value: "%UPSTREAM_WIRE_BYTES_SENT% %RESPONSE_CODE_DETAILS%" }
+                route_config:
+                  virtual_hosts:
+                  - name: exit
+                    domains: ["*"]
+                    routes:
+                    - match: { prefix: "" }
+                      # A pool of its own, or a call would queue behind the request that the relay holds.
+                      route: { cluster_header: x-onceward-exit-cluster, priority: HIGH }
+                      request_headers_to_remove: [x-onceward-exit-cluster, x-onceward-exit-host, x-onceward-exit-address]
+                      response_headers_to_remove: [x-onceward-exit-report]
+                http_filters:
+                # These two send the call to the very host that the router picked. The second serves original-destination clusters.
+                - name: envoy.filters.http.stateful_session
+                  typed_config:
+                    "@type": type.googleapis.com/envoy.extensions.filters.http.stateful_session.v3.StatefulSession
+                    session_state:
+                      name: envoy.http.stateful_session.header
+                      typed_config: { "@type": type.googleapis.com/envoy.extensions.http.stateful_session.header.v3.HeaderBasedSessionState, name: x-onceward-exit-host }
+                - name: envoy.filters.http.set_filter_state
+                  typed_config:
+                    "@type": type.googleapis.com/envoy.extensions.filters.http.set_filter_state.v3.Config
+                    on_request_headers:
+                    - object_key: envoy.network.transport_socket.original_dst_address
+                      format_string: { text_format_source: { inline_string: "%REQ(x-onceward-exit-address)%" }, omit_empty_values: true }
+                      skip_if_empty: true
+                # Puts back the headers that the way here would change.
+                - name: envoy.filters.http.header_mutation
+                  typed_config:
+                    "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+                    mutations:
+                      request_mutations:
+                      - remove: content-length
+                      - append: { header: { key: content-length, value: "%REQ(x-onceward-exit-content-length)%" } }
+                      - remove: x-onceward-exit-content-length
+                      - append: { header: { key: x-envoy-internal, value: "%REQ(x-onceward-exit-x-envoy-internal)%" } }
+                      - remove: x-onceward-exit-x-envoy-internal
+                      - append: { header: { key: x-envoy-expected-rq-timeout-ms, value: "%REQ(x-onceward-exit-x-envoy-expected-rq-timeout-ms)%" } }
+                      - remove: x-onceward-exit-x-envoy-expected-rq-timeout-ms
+                      - append: { header: { key: x-envoy-force-trace, value: "%REQ(x-onceward-exit-x-envoy-force-trace)%" } }
+                      - remove: x-onceward-exit-x-envoy-force-trace
+                      - append: { header: { key: x-envoy-ip-tags, value: "%REQ(x-onceward-exit-x-envoy-ip-tags)%" } }
+                      - remove: x-onceward-exit-x-envoy-ip-tags
+                      - append: { header: { key: x-envoy-original-url, value: "%REQ(x-onceward-exit-x-envoy-original-url)%" } }
+                      - remove: x-onceward-exit-x-envoy-original-url
+                      - append: { header: { key: x-envoy-upstream-rq-timeout-ms, value: "%REQ(x-onceward-exit-x-envoy-upstream-rq-timeout-ms)%" } }
+                      - remove: x-onceward-exit-x-envoy-upstream-rq-timeout-ms
+                - name: envoy.filters.http.router
+                  typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router, suppress_envoy_headers: true }
   provider:
     type: Kubernetes
     kubernetes:
@@ -34,6 +135,37 @@ spec:
         pod:
           # A running Envoy keeps the module that it first fetched, so a new image must roll the pods.
           annotations: { onceward/image: "registry.example.com/onceward:0.1.0" }
+          # Envoy Gateway pulls images only for its own policies, so the relay and the bridge read the module from an image volume.
+          volumes: [{ name: onceward, image: { reference: "registry.example.com/onceward:0.1.0" } }]
+        container:
+          volumeMounts: [{ name: onceward, mountPath: /onceward, readOnly: true }]
+---
+# The relay: the same module, behind the router. It holds a detached request as the route has left it.
+apiVersion: gateway.envoyproxy.io/v1alpha1
+kind: EnvoyPatchPolicy
+metadata: { name: onceward-relay, namespace: shop, labels: { onceward: filter } }
+spec:
+  targetRef: { group: gateway.networking.k8s.io, kind: Gateway, name: eg }
+  type: JSONPatch
+  jsonPatches:
+  - type: type.googleapis.com/envoy.config.listener.v3.Listener
+    name: shop/eg/http
+    operation:
+      # This sets the whole list in each filter chain, so the same patch from another config adds no second relay.
+      op: add
+      jsonPath: '$..http_filters[?(@.name=="envoy.filters.http.router")].typed_config'
+      path: /upstream_http_filters
+      value:
+      - name: onceward-relay
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
+          config:
+            name: onceward-relay
+            failure_policy: FAIL_RELOAD
+            vm_config: { vm_id: onceward-relay, runtime: envoy.wasm.runtime.v8, code: { local: { filename: /onceward/plugin.wasm } } }
+            configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: '{"role":"relay"}' }
+      - name: envoy.filters.http.upstream_codec
+        typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec }
 ---
 # Renaming this policy or reordering its list starts new VMs, whose local counters and keys are empty.
 apiVersion: gateway.envoyproxy.io/v1alpha1

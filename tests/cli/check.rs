@@ -42,8 +42,10 @@ fn a_fault_of_meaning_is_placed_by_its_path() {
     onceward("check -", CLEAN.replace(r#""quota": 5, "#, ""))
         .assert_fails(1, ":3:5: error: limits[0]: missing field");
     // The path names a field that the text lacks.
-    let absent = r#"{"idempotency": {"scope": [], "detach": {}}}"#;
-    onceward("check -", absent).assert_fails(1, ":1:31: error: idempotency.detach.envoy_cluster");
+    let absent = r#"{"routes": [{"match": "/a", "idempotency": {"compare": {"ignore": ["/a"]}}}],
+        "idempotency": {"scope": [], "compare": {"parsed": false}}}"#;
+    onceward("check -", absent)
+        .assert_fails(1, ":1:45: error: routes[0].idempotency.compare.parsed");
 }
 
 #[test]
@@ -84,7 +86,12 @@ fn text_that_is_not_json_gets_a_message_that_names_the_cause() {
 #[test]
 fn the_exit_status_tells_a_bad_config_from_a_bad_call() {
     assert_eq!(onceward("check -", CLEAN).output(), "<stdin>: ok\n");
-    assert_eq!(onceward("check -", r#"{"role": "latch"}"#).output(), "<stdin>: ok\n");
+    for role in ["latch", "bridge", "relay"] {
+        assert_eq!(
+            onceward("check -", json!({"role": role}).to_string()).output(),
+            "<stdin>: ok\n"
+        );
+    }
     onceward("check absent.json", "").assert_fails(2, "cannot read absent.json");
     onceward("check", "").assert_fails(2, "<FILE>");
 

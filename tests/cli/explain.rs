@@ -42,6 +42,7 @@ Limit pay: 5 every 1s, from a bucket of 5
 Idempotency: by the idempotency-key header, required
   key                1 to 255 characters
   scope              caller (user (jwt sub), else bearer)
+  compare            query and body, byte for byte
   detach             to the cluster detach, for 30s, up to 1.0 MiB
   release_on         500-599, 307-308, 401, 403, 408, 425, 429
   unknown_on         502-504
@@ -53,6 +54,9 @@ Idempotency: by the idempotency-key header, required
 
 De-duplication: POST /shops/{shop}/pay
   by                 order (body /order) and caller (user (jwt sub), else bearer)
+  on_missing         run
+  on_unreadable      reject
+  detach             to the cluster detach, for 30s, up to 1.0 MiB
   ttl                1d
   wait               30s
   max_response       1.0 MiB
@@ -60,6 +64,46 @@ De-duplication: POST /shops/{shop}/pay
   on_store_failure   deny
 "#;
     assert_eq!(explain("post https://api.test//shops/7/pay/?dry=1#top"), expected);
+}
+
+#[test]
+fn the_fields_for_safe_retries_are_shown() {
+    let config = r#"{
+      "attributes": { "token": { "body": "/token" }, "event": { "body": "/payload", "json": "/event/id" } },
+      "store": { "redis": { "envoy_cluster": "bridge" }, "encrypt": { "keys_from_env": ["NEW", "OLD"] } },
+      "idempotency": {
+        "scope": ["bearer"], "key_from": "token", "replay_cookies": ["sid", "csrf"], "upstream_decides": true,
+        "compare": { "ignore": ["/sent_at"], "headers": ["X-Account"] },
+        "detach": { "when": { "bearer": "a" }, "unless": { "token": "b" }, "remove_response_headers": ["Server"] }
+      },
+      "routes": [{ "match": "/hook",
+        "dedupe": { "by": ["event", "body_sha256"], "methods": ["POST"], "on_missing": "reject", "on_unreadable": "run", "detach": false } }]
+    }"#;
+    let output = onceward("explain - POST /hook", config).output();
+    for part in [
+        "Idempotency: by token (body /token), optional",
+        r#"
+  compare            query and body, parsed, in any order
+    ignore           /sent_at
+    headers          x-account
+  detach             along Envoy's route, for 10m, up to 1.0 MiB
+    when             bearer is "a"
+    unless           token (body /token) is "b"
+    answer without   server
+  replay_cookies     sid, csrf
+"#,
+        "upstream_decides   Onceward-Key: release or keep",
+        "
+  by                 event (/event/id of the JSON in body /payload) and body_sha256
+  on_missing         reject
+  on_unreadable      run
+  detach             off",
+        "encrypted in Redis\n  sealed with        NEW\n  opened with        NEW, OLD\n",
+    ] {
+        assert!(output.contains(part), "{part} in {output}");
+    }
+    let other_method = onceward("explain - PUT /hook", config).output();
+    assert!(other_method.contains("De-duplication: off for PUT; on for POST"), "{other_method}");
 }
 
 #[test]

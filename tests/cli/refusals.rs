@@ -53,7 +53,7 @@ fn a_shorthand_for_an_object_gets_an_example() {
     for (config, example) in [
         (json!({"store": "redis"}), r#"{"redis": {"envoy_cluster""#),
         (json!({"idempotency": true}), r#"{"scope": ["bearer"]}"#),
-        (json!({"idempotency": {"scope": [], "detach": true}}), r#"{"envoy_cluster": "detach"}"#),
+        (json!({"idempotency": {"scope": [], "detach": "app"}}), "true"),
         (json!({"attributes": {"key": "X-Api-Key"}}), r#"{"header": "X-Api-Key"}"#),
         (json!({"limits": ["100/min"]}), r#""quota": 100, "window": "1m""#),
     ] {

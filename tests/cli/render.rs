@@ -10,6 +10,7 @@ use crate::onceward;
 const IMAGE: &str = "--image registry.example.com/onceward:0.1.0";
 const DETACHED: &str =
     r#"{"idempotency": {"scope": ["bearer"], "detach": {"envoy_cluster": "detach"}}}"#;
+const RELAYED: &str = r#"{"idempotency": {"scope": ["bearer"], "detach": true}}"#;
 const ON_REDIS: &str = r#"{"store": {"redis": {"envoy_cluster": "bridge"}}}"#;
 
 #[test]
@@ -17,7 +18,7 @@ fn generated_files_equal_the_commands_output() {
     let (plain, on_redis) = ("envoy/onceward.json", "envoy/onceward-redis.json");
     let redis = "--redis redis.shop.svc.cluster.local:6379";
     let sidecar = format!("{IMAGE} --sidecar --namespace shop --selector app=api");
-    let gateway = format!("{IMAGE} --namespace shop --gateway eg");
+    let gateway = format!("{IMAGE} --namespace shop --gateway eg --listener http");
     let files = [
         ("onceward.schema.json", "schema".to_owned()),
         ("envoy.yaml", format!("render envoy {plain}")),
@@ -64,6 +65,7 @@ fn the_latch_is_there_only_when_a_body_is_read_or_a_key_is_kept() {
     for (config, needed) in [
         (limit("by", json!(["ip"])), false),
         (limit("by", json!(["either"])), true),
+        (limit("by", json!(["body_sha256"])), true),
         (limit("unless", json!({"field": "x"})), true),
         (limit("quota_from", json!("field")), true),
         (limit("overrides", json!([{"when": {"field": "x"}, "quota": 2}])), true),
@@ -81,6 +83,88 @@ fn the_latch_is_there_only_when_a_body_is_read_or_a_key_is_kept() {
 }
 
 #[test]
+fn the_relay_and_the_exit_are_there_only_when_a_detach_follows_the_route() {
+    let of_ids =
+        json!({"routes": [{"match": "POST /a", "dedupe": {"by": ["bearer"], "detach": true}}]});
+    let named = DETACHED.replace(r#": "detach""#, r#": "a/b""#);
+    for (config, needed) in
+        [(RELAYED, true), (&of_ids.to_string(), true), (&named, false), ("{}", false)]
+    {
+        for platform in [
+            "envoy",
+            &format!("istio {IMAGE}"),
+            &format!("gateway --gateway eg --listener http {IMAGE}"),
+        ] {
+            let output = onceward(&format!("render {platform} -"), config).output();
+            for part in [
+                "onceward-relay",
+                "server_listener_name: onceward_exit",
+                "stat_prefix: onceward_exit",
+            ] {
+                assert_eq!(output.contains(part), needed, "{part} on {platform}: {config}");
+            }
+        }
+    }
+}
+
+#[test]
+fn istios_relay_depends_on_the_workload_and_not_on_the_config() {
+    let relay = |flags: &str, config: &str| {
+        let output = onceward(&format!("render istio - {IMAGE} {flags}"), config).output();
+        output.split("\n---\n").find(|it| it.contains("upstream_http_filters")).unwrap().to_owned()
+    };
+    let first = relay("--selector a=1 --selector b=2", RELAYED);
+    let other = RELAYED.replace("true", r#"{"timeout": "1m"}"#);
+    assert_eq!(
+        relay("--selector a=1 --selector b=2 --name other --port 1 --key-env KEY", &other),
+        first
+    );
+
+    // A new name would leave the old resource in place, and so add a second relay.
+    let name = "name: onceward-relay-9cfb9ebd,";
+    assert!(first.contains(name), "{first}");
+    assert!(relay("--selector b=2 --selector a=1", RELAYED).contains(name));
+    assert!(!relay("--selector a=1", RELAYED).contains(name));
+}
+
+#[test]
+fn a_listener_is_patched_under_the_name_that_envoy_gateway_gives_it() {
+    let listeners = "--listener https --listener tcp-443 --listener tcp-443-quic --listener tcp-in --listener a/b/c";
+    let output =
+        onceward(&format!("render gateway - {IMAGE} -n shop --gateway eg {listeners}"), RELAYED)
+            .output();
+    let patches = output.split("listener.v3.Listener\n    name: ").skip(1);
+    let names = Vec::from_iter(patches.filter_map(|patch| patch.lines().next()));
+    assert_eq!(names, ["shop/eg/https", "tcp-443", "tcp-443-quic", "shop/eg/tcp-in", "a/b/c"]);
+}
+
+#[test]
+fn the_order_of_the_keys_changes_nothing_but_the_config() {
+    let gateway = format!("gateway --gateway eg --encrypt-secret keys {IMAGE}");
+    for (platform, passed) in [
+        ("envoy", "host_env_keys: [KEY_1, KEY_2]"),
+        (&format!("istio {IMAGE}"), "- { name: KEY_2, valueFrom: HOST }"),
+        (&gateway, "hostKeys: [KEY_1, KEY_2]"),
+    ] {
+        let around_config = |keys: [&str; 2]| {
+            let store =
+                json!({"redis": {"envoy_cluster": "bridge"}, "encrypt": {"keys_from_env": keys}});
+            let config = json!({"idempotency": {"scope": []}, "store": store}).to_string();
+            let output = onceward(&format!("render {platform} - --redis r:1"), config).output();
+            Vec::from_iter(
+                output
+                    .lines()
+                    .filter(|line| !line.contains("\"KEY_1\"") && !line.contains("\"KEY_2\""))
+                    .map(str::to_owned),
+            )
+        };
+        let lines = around_config(["KEY_2", "KEY_1"]);
+        assert!(lines.iter().any(|line| line.contains(passed)), "{platform}");
+        assert_eq!(lines, around_config(["KEY_1", "KEY_2"]));
+    }
+}
+
+#[test]
 fn a_cluster_of_the_platforms_own_is_not_added_again() {
     let config =
         DETACHED.replace(r#": "detach""#, r#": "outbound|80||api.shop.svc.cluster.local""#);
@@ -91,6 +175,8 @@ fn a_cluster_of_the_platforms_own_is_not_added_again() {
 fn a_sidecar_detaches_only_on_the_port_that_detach_calls() {
     let on_route = json!({"routes": [{"match": "/pay", "idempotency": {"scope": [], "detach": {"envoy_cluster": "inbound|8080||"}}}]});
     let on_route = on_route.to_string();
+    let of_ids = json!({"routes": [{"match": "POST /hook", "dedupe": {"by": ["bearer"], "detach": {"envoy_cluster": "inbound|8080||"}}}]});
+    let of_ids = of_ids.to_string();
     // Each plugin's ports, and whether it detaches.
     for (config, flags, expected) in [
         (DETACHED, "--upstream 127.0.0.1:8080", vec![("8080", true)]),
@@ -99,6 +185,9 @@ fn a_sidecar_detaches_only_on_the_port_that_detach_calls() {
         (DETACHED, "--upstream api:80 --port 8080", vec![("8080", true)]),
         (&on_route, "", vec![("8080", true)]),
         (&on_route, "--port 1 --port 8080 --port 2", vec![("8080", true), ("1 2", false)]),
+        (&of_ids, "--port 8080 --port 1", vec![("8080", true), ("1", false)]),
+        (RELAYED, "", vec![("", true)]),
+        (RELAYED, "--port 1 --port 2", vec![("1 2", true)]),
         ("{}", "", vec![("", false)]),
     ] {
         let command =
@@ -211,6 +300,11 @@ fn flags_that_do_not_fit_the_config_are_refused_with_the_fix() {
         ("istio --image r/o", DETACHED, "--upstream HOST:PORT"),
         ("istio --image r/o --upstream api:80", "{}", "no `detach`"),
         ("istio --image r/o --upstream api:80", &two_clusters.to_string(), "can add only one"),
+        ("istio --image r/o --upstream api:80", RELAYED, "no `detach` that names a cluster"),
+        ("istio --image r/o --pull-secret s", RELAYED, "--bridge-module"),
+        ("istio --image r/o --key-env $KEY", "{}", "an environment variable"),
+        ("gateway --image r/o --gateway g", RELAYED, "--listener https"),
+        ("gateway --image r/o --gateway g --encrypt-secret s", "{}", "needs `store.encrypt`"),
         ("istio --image r/o --sidecar", "{}", "--selector"),
         ("istio --image r/o --selector a=b,c=d", "{}", "repeat the flag"),
         ("istio --image r/o --pull-secret s --redis r:1", ON_REDIS, "--bridge-module"),

@@ -56,6 +56,10 @@ fn keyed(fields: Value) -> Value {
     json!({"idempotency": merged(json!({"scope": ["bearer"], "detach": {"enabled": false}}), fields)})
 }
 
+fn deduped(fields: Value) -> Value {
+    json!({"routes": [{"match": "POST /a", "dedupe": merged(json!({"by": ["bearer"]}), fields)}]})
+}
+
 #[test]
 fn a_path_without_its_slash_is_taken_for_a_host() {
     for (pattern, mended) in [
@@ -436,7 +440,7 @@ fn idempotency_that_protects_nothing_is_reported() {
 }
 
 #[test]
-fn only_three_placeholders_are_filled_and_only_in_the_body() {
+fn only_the_known_placeholders_are_filled_and_only_in_the_body() {
     for (error, place, says) in [
         (json!({"body": {"wait": "{retry_after}s"}}), "body", "Retry-After header"),
         (json!({"body": ["{ code }"]}), "body", "{ code } is sent as it stands"),
@@ -450,6 +454,7 @@ fn only_three_placeholders_are_filled_and_only_in_the_body() {
     }
     let body = json!({"error": {"code": "{code}", "text": "{title}: {detail} {0} {}", "more": {}}});
     assert_clean(json!({"errors": {"*": {"body": body}}}));
+    assert_clean(json!({"errors": {"*": {"body": ["{first_seen}", "{first_request_id}"]}}}));
 }
 
 #[test]
@@ -519,12 +524,12 @@ fn an_unknown_name_to_accept_gets_a_suggestion() {
 }
 
 #[test]
-fn what_detach_skips_is_said_where_it_is_offered_and_where_it_is_rendered() {
+fn what_a_named_cluster_skips_is_said_where_it_is_rendered() {
     let says_so =
         |line: &String| line.contains("forged x-user") && line.contains("rate-limit filters");
     let offered = json!({"idempotency": {"scope": ["bearer"]}});
-    assert!(says_so(&lines("check -", &offered)[0]));
-    assert_warns(offered, "no-detach", "idempotency", "header rules");
+    assert_warns(offered, "no-detach", "idempotency", r#"add "detach": true"#);
+    assert_clean(keyed(json!({"detach": false})));
 
     let routes = json!({"routes": [{"match": "a.test/a"}, {"match": "a.test/b"}]});
     let mut detached = merged(keyed(json!({"detach": {"envoy_cluster": "a/b"}})), routes);
@@ -536,6 +541,113 @@ fn what_detach_skips_is_said_where_it_is_offered_and_where_it_is_rendered() {
     assert_eq!(lines("render envoy -", &keyed(json!({}))), [""; 0]);
     detached["accept_warnings"] = json!(["detach-skips-route"]);
     assert_eq!(lines("render envoy -", &detached), [""; 0]);
+}
+
+#[test]
+fn only_a_detach_that_names_a_cluster_gets_the_warnings_of_render() {
+    let kinds = |config: &Value| {
+        let found = lines("render istio --image r/o:1 -", config);
+        let kind = |line: &String| {
+            format!("{} {}", line.split(':').next().unwrap(), line.rsplit(' ').next().unwrap())
+        };
+        Vec::from_iter(found.iter().map(kind))
+    };
+    assert_eq!(kinds(&keyed(json!({"detach": true}))), [""; 0]);
+
+    let named = json!({"envoy_cluster": "a/b"});
+    let own =
+        json!({"routes": [{"match": "/a", "idempotency": {"enabled": true, "detach": true}}]});
+    assert_eq!(kinds(&merged(keyed(json!({"enabled": false, "detach": named})), own)), [""; 0]);
+
+    let found = kinds(&deduped(json!({"detach": named})));
+    assert_eq!(
+        found,
+        ["routes[0].dedupe.detach [detach-skips-route]", "routes[0].match [detach-any-host]"]
+    );
+}
+
+#[test]
+fn the_conditions_of_detach_are_checked_where_they_are_written() {
+    let wild = json!({"bearer": "sk_*"});
+    let route = json!({"routes": [{"match": "/a", "idempotency": {"detach": {"timeout": "1m"}}}]});
+    let inherited = merged(keyed(json!({"detach": {"when": wild}})), route);
+    assert_warns(inherited, "literal-value", "idempotency.detach.when.bearer", "no wildcards");
+    let own = deduped(json!({"detach": {"unless": wild}}));
+    assert_warns(own, "literal-value", "routes[0].dedupe.detach.unless.bearer", "no wildcards");
+    let address = deduped(json!({"detach": {"envoy_cluster": "api.test:80"}}));
+    assert_warns(
+        address,
+        "address-as-cluster",
+        "routes[0].dedupe.detach.envoy_cluster",
+        "--upstream",
+    );
+}
+
+#[test]
+fn dedupe_may_list_its_methods_in_place_of_the_pattern() {
+    assert_clean(
+        json!({"routes": [{"match": "/a", "dedupe": {"by": ["bearer"], "methods": ["POST"]}}]}),
+    );
+    let place = "routes[0].dedupe.methods";
+    let misspelt = deduped(json!({"methods": ["POST", "PTU"]}));
+    assert_warns(misspelt, "unusual-method", &format!("{place}[1]"), "did you mean PUT?");
+    for methods in [json!([]), json!(["PUT"])] {
+        assert_warns(
+            deduped(json!({"methods": methods})),
+            "no-effect",
+            place,
+            "nothing is de-duplicated",
+        );
+    }
+}
+
+#[test]
+fn a_comparison_can_ignore_nothing_or_refuse_every_retry() {
+    let compare = |fields| keyed(json!({"compare": fields}));
+    let wild = compare(json!({"ignore": ["/sent_at", "/items/*/at"]}));
+    assert_warns(wild, "literal-pointer", "idempotency.compare.ignore[1]", "no wildcards");
+    let traced = compare(json!({"headers": ["X-Account", "X-Request-Id"]}));
+    assert_warns(traced, "unstable-header", "idempotency.compare.headers[1]", "gets 422");
+    let nested = attribute(json!({"body": "/payload", "json": "/event.id"}));
+    assert_warns(nested, "literal-pointer", "attributes.x.json", "step down with slashes");
+}
+
+#[test]
+fn a_key_from_an_attribute_replaces_the_header_and_needs_its_parameter() {
+    let both = merged(
+        keyed(json!({"key_from": "x", "header": "X-Key"})),
+        attribute(json!({"body": "/token"})),
+    );
+    assert_warns(both, "no-effect", "idempotency.header", "first_of");
+    let route =
+        merged(json!({"match": ["PUT /a/{id}", "PUT /b"]}), keyed(json!({"key_from": "id"})));
+    assert_warns(
+        json!({"routes": [route]}),
+        "missing-parameter",
+        "routes[0].idempotency.key_from",
+        "never have a key",
+    );
+}
+
+#[test]
+fn replayed_cookies_need_a_scope() {
+    assert_clean(keyed(json!({"replay_cookies": ["sid"]})));
+    let mut anonymous = keyed(json!({"scope": [], "replay_cookies": ["sid"]}));
+    anonymous["accept_warnings"] = json!(["guessable-scope"]);
+    let found = lines("check -", &anonymous);
+    let [line] = &found[..] else { panic!("{found:#?}") };
+    assert!(
+        line.starts_with("idempotency.replay_cookies: ") && line.ends_with("[shared-cookies]"),
+        "{line}"
+    );
+}
+
+#[test]
+fn encryption_needs_redis_but_no_key_to_be_checked() {
+    let mut config = json!({"store": {"encrypt": {"keys_from_env": ["NOT_SET_ANYWHERE"]}}});
+    assert_warns(config.clone(), "encrypt-without-redis", "store.encrypt", "in the clear");
+    config["store"]["redis"] = json!({"envoy_cluster": "bridge"});
+    assert_clean(config);
 }
 
 #[test]

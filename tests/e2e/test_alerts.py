@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from harness import ROOT, eventually
-from harness.configs import keyed, limit, limited
+from harness.configs import keyed, limit, limited, relayed
 from harness.numbered import FILLER_ROUTE, send_numbered
 from harness.redis_servers import RedisServer
 
@@ -81,6 +81,14 @@ CASES = {
         [shares("route_requests_total", ROUTE, **{"latch-missing": 1})],
         [shares("route_requests_total", ROUTE, allowed=9, **{"latch-missing": 0})],
     ),
+    "OncewardRelayBypassed": (
+        [series("relay_bypassed_total", "0+0x27 1+0x2", **ROUTE)],
+        [series("relay_bypassed_total", level(7), **ROUTE)],
+    ),
+    "OncewardAnswersDoNotOpen": (
+        [series("store_failures_total", rising(1), cause=it) for it in ("unknown-key", "broken-seal")],
+        [series("store_failures_total", level(7), cause="unknown-key")],
+    ),
     "OncewardStoreFailing": (
         [
             series("store_failures_total", rising(1), cause="unreachable"),
@@ -132,7 +140,7 @@ def test_envoy_exposes_the_series_above_and_a_dead_redis_sets_off_its_alert(star
 
     with RedisServer() as server:
         store = server.store()
-        api = start_envoy(store.configure(keyed() | limited(9), "default"), **store.set_up({}))
+        api = start_envoy(store.configure(relayed() | limited(9), "default"), **store.set_up({}))
         assert api.post(key="k").status == 200
         server.kill()
         assert api.post(key="k").status == 503

@@ -7,11 +7,11 @@ import pytest
 
 from harness import ROOT
 from harness.command import render
-from harness.configs import detached, limited
+from harness.configs import limited, relayed
 from harness.istio import Istio
 from harness.manifests import IMAGE
 
-CONFIG = detached() | limited(1, by=["email"]) | {"attributes": {"email": {"body": "/email"}}}
+CONFIG = relayed() | limited(1, by=["email"]) | {"attributes": {"email": {"body": "/email"}}}
 BODY = '{"email": "ann@x.test"}'
 # Each request's Idempotency-Key and the status that it gets: detached, replayed, and refused for its body.
 KEYS, STATUSES = ["a", "a", "b"], ["200", "200", "429"]
@@ -19,7 +19,7 @@ KEYS, STATUSES = ["a", "a", "b"], ["200", "200", "429"]
 
 @pytest.fixture(scope="module")
 def istio(tmp_path_factory):
-    manifests = render("istio", CONFIG, "--image", IMAGE, "--upstream", "127.0.0.1:1")
+    manifests = render("istio", CONFIG, "--image", IMAGE)
     environment = tuple(re.findall(r"--set pilot\.env\.(\S+)", manifests))
     return Istio(tmp_path_factory.mktemp("ecds"), environment=environment)
 

@@ -6,7 +6,7 @@ import pytest
 
 from harness import Reply, Request, eventually
 from harness.authentication import jwt
-from harness.configs import ALGORITHMS, detached, keyed, limited
+from harness.configs import ALGORITHMS, detached, keyed, limited, relayed
 from harness.gateway import JWT_PROVIDER, Gateway
 from harness.redis_servers import reserve_port
 from harness.scenarios import hang_up, in_progress, settled
@@ -14,7 +14,9 @@ from harness.scenarios import hang_up, in_progress, settled
 pytestmark = pytest.mark.parametrize(
     "platform", ["istio", "sidecar", "gateway"], indirect=True, scope="module"
 )
-either_way = pytest.mark.parametrize("rule", [keyed(), detached()], ids=["streamed", "detached"])
+either_way = pytest.mark.parametrize(
+    "rule", [keyed(), detached(), relayed()], ids=["streamed", "detached", "relayed"]
+)
 
 ORDER = {"key": "k", "json": {"amount": 5}}
 UNKNOWN = (410, "idempotency-outcome-unknown")
@@ -82,8 +84,9 @@ def test_a_streamed_request_whose_client_hangs_up_never_runs_again(serve, upstre
     assert upstream.count() == 1
 
 
-def test_a_key_is_free_after_the_service_refused_the_connection(serve, upstream):
-    api = serve(keyed())
+@pytest.mark.parametrize("rule", [keyed(), relayed()], ids=["streamed", "relayed"])
+def test_a_key_is_free_after_the_service_refused_the_connection(serve, upstream, rule):
+    api = serve(rule)
     assert api.post(**ORDER, headers={DOWN: "1"}).status == 503
     assert settled(api, **ORDER).status == 200
     assert upstream.count() == 1

@@ -13,10 +13,11 @@ from harness.command import render
 from harness.configs import limit
 from harness.gateway import CREDENTIAL, JWT_PROVIDER, RATIONED_PATH, Gateway
 from harness.istio import Istio
-from harness.manifests import BANNED, IMAGE, resources, specs
+from harness.manifests import BANNED, EXIT, IMAGE, resources, specs
 from harness.scenarios import hang_up, in_progress, settled
 
-KEYED = {"idempotency": {"scope": ["bearer"], "detach": {"envoy_cluster": "detach"}}}
+KEYED = {"idempotency": {"scope": ["bearer"], "detach": True}}
+TO_CLUSTER = {"idempotency": {"scope": ["bearer"], "detach": {"envoy_cluster": "detach"}}}
 ORDER = {"key": "k", "bearer": "alice", "json": {"amount": 5}}
 MANIFESTS = sorted([*ROOT.glob("envoy/istio/*"), *ROOT.glob("envoy/gateway/*")])
 assert MANIFESTS
@@ -27,13 +28,16 @@ on_gateway = pytest.mark.parametrize(
 )
 
 
-def limited(quota):
-    return KEYED | {"limits": [limit(quota, "all")]}
+def limited(quota, rule=KEYED):
+    return rule | {"limits": [limit(quota, "all")]}
 
 
 @on_each
-def test_a_client_that_hung_up_gets_its_answer_and_then_meets_the_limit(proxy, upstream, platform, namespace):
-    api = proxy(limited(2), **platform)
+@pytest.mark.parametrize("rule", [KEYED, TO_CLUSTER], ids=["along_the_route", "to_a_cluster"])
+def test_a_client_that_hung_up_gets_its_answer_and_then_meets_the_limit(
+    proxy, upstream, platform, namespace, rule
+):
+    api = proxy(limited(2, rule), **platform)
     with in_progress(api, upstream, Reply(status=201), **ORDER) as call:
         hang_up(api, call)
 
@@ -45,6 +49,48 @@ def test_a_client_that_hung_up_gets_its_answer_and_then_meets_the_limit(proxy, u
     assert upstream.count() == 2
     line = f'onceward_limit_requests_total{{config="{namespace}",limit="all",outcome="refused"}} 1'
     assert line in api.admin("/stats/prometheus")
+
+
+@pytest.mark.parametrize(
+    ("platform", "store"),
+    [(it, "shared_data") for it in ("istio", "sidecar", "gateway")],
+    indirect=True,
+    scope="module",
+)
+def test_a_routes_rewrite_and_header_rules_apply_to_a_detached_request(proxy, upstream, platform):
+    user = {"header": {"key": "x-user", "value": "ann"}, "append_action": "OVERWRITE_IF_EXISTS_OR_ADD"}
+    route = {
+        "match": {"prefix": "/v1/"},
+        "route": {"cluster": "app", "prefix_rewrite": "/"},
+        "request_headers_to_add": [user],
+        "request_headers_to_remove": ["x-role"],
+    }
+    api = proxy(KEYED, routes=[route], **platform)
+    forged = ORDER | {"path": "/v1/pay", "headers": {"x-user": "root", "x-role": "admin"}}
+    with in_progress(api, upstream, **forged) as call:
+        hang_up(api, call)
+    assert settled(api, **forged).replayed
+    [run] = upstream.runs()
+    assert (run.path, run.headers["x-user"], run.headers.get("x-role")) == ("/pay", "ann", None)
+
+
+def test_if_istio_cannot_pull_the_relay_a_keyed_request_streams_and_runs_once(
+    start_envoy, upstream, tmp_path
+):
+    api = start_envoy(KEYED, edit=Istio(tmp_path, failed_pulls=("onceward-relay",)))
+    first = api.post(**ORDER)
+    assert (first.status, api.get().status) == (200, 200)
+    assert api.post(**ORDER).replays(first)
+    assert upstream.count() == 2
+    eventually(lambda: api.metric("onceward_relay_bypassed_total") == 1, "the bypass to be counted")
+
+
+def test_istio_can_load_the_relay_from_a_file(start_envoy, upstream, tmp_path):
+    api = start_envoy(KEYED, edit=Istio(tmp_path, flags=("--bridge-module", str(MODULE))))
+    with in_progress(api, upstream, **ORDER) as call:
+        hang_up(api, call)
+    assert settled(api, **ORDER).replayed
+    assert not list(tmp_path.glob("onceward-relay.*"))
 
 
 @on_each
@@ -80,8 +126,18 @@ def test_text_that_yaml_would_misread_reaches_the_filter_unchanged(proxy, platfo
 
 
 @on_gateway
-def test_envoy_gateways_later_filters_and_retries_act_on_streamed_requests_alone(proxy, upstream, platform):
+def test_envoy_gateways_later_filters_act_on_a_request_that_follows_its_route(proxy, upstream, platform):
     api = proxy(KEYED, **platform)
+    assert api.post(**ORDER).status == 200
+    api.wait_for_log("200 onceward.detached")
+    assert CREDENTIAL in upstream.runs()[0].headers
+    assert api.post(RATIONED_PATH).status == 200
+    assert api.post(RATIONED_PATH, key="another", bearer="alice").status == 429
+
+
+@on_gateway
+def test_a_call_to_a_named_cluster_skips_envoy_gateways_later_filters_and_retries(proxy, upstream, platform):
+    api = proxy(TO_CLUSTER, **platform)
     assert api.statuses(2, "POST", RATIONED_PATH) == [200, 429]
     assert api.post(RATIONED_PATH, **ORDER).status == 200
     upstream.script(Reply(status=503), Reply())
@@ -112,7 +168,7 @@ def test_state_outlives_a_config_update_by_ecds(start_envoy, tmp_path):
     first = api.post(**ORDER)
     assert api.get().status == 429
 
-    manifests = render("istio", limited(3), "--image", IMAGE, "--upstream", "127.0.0.1:1")
+    manifests = render("istio", limited(3), "--image", IMAGE)
     [delivered] = tmp_path.glob("onceward.*.json")
     Istio.push(Istio.extension(specs(resources(manifests), "WasmPlugin")[-1]), delivered)
     eventually(lambda: api.stats(r"\.onceward\.config_reload$").popitem()[1] == 2, "the update")
@@ -137,6 +193,7 @@ def test_a_detached_call_outlives_a_new_image_on_istio_if_the_latch_moves_last(
 
     with in_progress(api, upstream, **ORDER) as call:
         hang_up(api, call)
+        move("onceward-relay")
         move("onceward")
     retry = settled(api, **ORDER)
     assert (retry.status, retry.replayed) == (200, True)
@@ -149,9 +206,12 @@ def test_a_detached_call_outlives_a_new_image_on_istio_if_the_latch_moves_last(
 def test_envoy_validates_what_the_committed_manifests_patch_in(file, tmp_path):
     bootstrap = Bootstrap({}, 8080, Setup())
     stand_in = Istio(tmp_path, file.stem == "sidecar") if file.parent.name == "istio" else Gateway()
-    bootstrap.clusters += stand_in.translate(bootstrap, resources(file.read_text()))
+    # The stand-in's Gateway is in the default namespace.
+    manifests = file.read_text().replace("shop/eg/", "default/eg/")
+    bootstrap.clusters += stand_in.translate(bootstrap, resources(manifests))
+    assert "onceward-relay" in json.dumps(bootstrap.listener)
     names = {item["name"] for item in bootstrap.clusters + bootstrap.listeners}
-    assert "detach" in names
+    assert [item["name"] for item in bootstrap.clusters + bootstrap.listeners].count(EXIT) == 2
     assert (names >= {"redis_bridge", "onceward_bridge", "onceward_redis"}) == ("redis" in file.name)
 
     document = tmp_path / "envoy.json"

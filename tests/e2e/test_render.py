@@ -7,11 +7,24 @@ import subprocess
 from contextlib import ExitStack, closing
 
 import pytest
+import yaml
 
-from harness import MODULE, Client, Gate, Reply, Request, envoy_binary, eventually, start_all
+from harness import (
+    MODULE,
+    Bootstrap,
+    Client,
+    Gate,
+    Reply,
+    Request,
+    Setup,
+    envoy_binary,
+    eventually,
+    start_all,
+)
 from harness.command import render
-from harness.configs import detached, limited
+from harness.configs import detached, keyed, limited
 from harness.demo import free_ports, terminal
+from harness.encryption import KEYS, encrypting
 from harness.redis_servers import RedisCluster, RedisServer, reserve_port
 
 ORDER = {"key": "k", "bearer": "alice", "json": {"amount": 5}}
@@ -58,6 +71,11 @@ def test_a_detached_request_is_not_marked_internal(serve, upstream, cluster):
     config = {"limits": [LIMIT], "idempotency": {"scope": ["bearer"], "detach": {"envoy_cluster": cluster}}}
     assert_works(serve(config, "--upstream", f"localhost:{upstream.port}"))
     assert [run.headers.get("x-envoy-internal") for run in upstream.runs()] == [None, None]
+
+
+def test_the_tests_named_cluster_is_the_one_that_is_rendered():
+    clusters = yaml.safe_load(render("envoy", detached()))["static_resources"]["clusters"]
+    assert Bootstrap({}, None, Setup()).cluster("detach") in clusters
 
 
 def test_detached_calls_do_not_queue_in_their_cluster(serve, upstream):
@@ -112,6 +130,27 @@ def test_the_redis_password_comes_from_a_file(serve, processes, tmp_path):
     server = processes.enter_context(RedisServer(password=PASSWORD))
     (file := tmp_path / "password").write_text(PASSWORD)
     assert_works(serve(on_redis(), "--redis", f"localhost:{server.port}", "--redis-password-file", file))
+
+
+def test_an_update_of_the_listener_brings_a_new_key_to_the_module(start_envoy, processes):
+    server = processes.enter_context(RedisServer())
+    store = server.store()
+
+    def sealed_by(*names):
+        return encrypting(store.configure(keyed(), "default"), *names)
+
+    def use_rendered_filters(bootstrap):
+        config = bootstrap.plugin("onceward")["configuration"]["value"]
+        rendered = yaml.safe_load(render("envoy", config, "--module", MODULE, "--redis", "127.0.0.1:1"))
+        [manager] = rendered["static_resources"]["listeners"][0]["filter_chains"][0]["filters"]
+        bootstrap.filters[:] = manager["typed_config"]["http_filters"]
+
+    api = start_envoy(sealed_by(), **store.set_up({"edit": use_rendered_filters, "environment": KEYS}))
+    api.reload(sealed_by("KEY_1"))
+    first = api.post(key="k")
+    api.reload(sealed_by("KEY_2", "KEY_1"))
+    assert api.post(key="k").replays(first)
+    assert [server.client.hexists(key, "sealed") for key in server.client.scan_iter(_type="hash")] == [True]
 
 
 def test_an_acl_users_password_comes_from_the_environment(serve, processes, monkeypatch):

@@ -7,6 +7,7 @@ import sys
 
 import psutil
 import pytest
+import redis
 
 from harness import MODULE, ROOT, Client, envoy_binary
 from harness.command import COMMAND
@@ -58,6 +59,18 @@ def test_a_config_saved_on_windows_runs_in_front_of_the_users_service(port, upst
         assert upstream.count() == 2
         # Envoy would announce a route timeout, which cuts long streams.
         assert "x-envoy-expected-rq-timeout-ms" not in upstream.runs()[0].headers
+
+
+def test_a_config_that_encrypts_gets_a_throwaway_key_that_both_envoys_share(port, tmp_path):
+    config = {"idempotency": {"scope": []}, "store": {"encrypt": {"keys_from_env": ["THROWAWAY_KEY"]}}}
+    (file := tmp_path / "my.json").write_text(json.dumps(config))
+    with run(port, "--config", file, "--store", "redis") as screen:
+        screen.wait_for(READY)
+        assert "THROWAWAY_KEY is not set" in screen.text()
+        first = Client(port).post(key="k")
+        assert Client(port + 1).post(key="k").replays(first)
+        with redis.Redis("127.0.0.1", int(re.search(r"Redis is on \S+:(\d+)", screen.text())[1])) as server:
+            assert [server.hexists(key, "sealed") for key in server.scan_iter(_type="hash")] == [True]
 
 
 @pytest.mark.parametrize(("offset", "setting"), [(0, "PORT"), (2, "ADMIN_PORT")])

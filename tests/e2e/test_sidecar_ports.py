@@ -3,9 +3,10 @@
 import pytest
 
 from harness import Upstream
-from harness.configs import detached, limited
+from harness.configs import detached, limited, relayed
 from harness.istio import METRICS_PORT, OTHER_PORTS, TO_METRICS_PORT, TO_UNDECLARED_PORT, Istio
 from harness.manifests import BANNED
+from harness.scenarios import hang_up, in_progress, settled
 
 # RBAC keeps this caller from the API's port alone.
 INTRUDER = {"key": "k", "json": {}, "headers": {BANNED: "1"}}
@@ -24,6 +25,17 @@ def sidecar(start_envoy, other_ports, tmp_path):
         return start_envoy(config, edit=istio, clusters={OTHER_PORTS: other_ports.port})
 
     return start
+
+
+def test_along_the_route_every_port_detaches_to_its_own_destination(sidecar, upstream, other_ports):
+    api = sidecar(relayed())
+    assert api.post(**INTRUDER).status == 403
+    for source in (TO_METRICS_PORT, TO_UNDECLARED_PORT):
+        request = INTRUDER | {"key": source, "source": source}
+        with in_progress(api, other_ports, **request) as call:
+            hang_up(api, call)
+        assert settled(api, **request).replayed
+    assert (upstream.count(), other_ports.count()) == (0, 2)
 
 
 def test_a_keyed_request_to_another_port_does_not_reach_the_api(sidecar, upstream, other_ports):

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use onceward::Millis;
 use onceward::config::{Config, Route};
 use onceward::headers::Headers;
-use onceward::idempotency::{ClaimPolicy, Dedupe, Idempotency, OnUnknown};
+use onceward::idempotency::{ClaimPolicy, Compare, Dedupe, Detach, Idempotency, OnNoId, OnUnknown};
 use onceward::policy::{OnFailure, StatusSet};
 use onceward::rate_limit::{Algorithm, Limit, OnMissing, Quota};
 use onceward::request::{
@@ -73,6 +73,36 @@ impl Section {
             self.row(label, value);
         }
     }
+
+    /// No row for an empty list.
+    fn names(&mut self, label: &str, names: &[String]) {
+        if !names.is_empty() {
+            self.row(label, names.join(", "));
+        }
+    }
+
+    fn compare(&mut self, compare: &Compare) {
+        let how = if compare.parsed { "parsed, in any order" } else { "byte for byte" };
+        self.row("compare", format!("query and body, {how}"));
+        self.names("  ignore", &Vec::from_iter(compare.ignore.iter().map(ToString::to_string)));
+        self.names("  headers", &compare.headers);
+    }
+
+    fn detach(&mut self, detach: Option<&Detach>) {
+        let Some(detach) = detach else {
+            return self.row("detach", "off: a client that hangs up loses the answer");
+        };
+        let way = if detach.follows_route {
+            "along Envoy's route".to_owned()
+        } else {
+            format!("to the cluster {}", detach.envoy_cluster)
+        };
+        let (timeout, size) = (time(detach.timeout), ByteSize(detach.max_request));
+        self.row("detach", format!("{way}, for {timeout}, up to {size}"));
+        self.optional_row("  when", detach.when.as_ref().map(condition));
+        self.optional_row("  unless", detach.unless.as_ref().map(condition));
+        self.names("  answer without", &detach.remove_response_headers);
+    }
 }
 
 pub(crate) fn explain(config: &Config, method: &str, url: &Url) -> String {
@@ -119,7 +149,15 @@ pub(crate) fn explain(config: &Config, method: &str, url: &Url) -> String {
         }
         None => Section("Idempotency: off".into()),
     });
-    sections.extend(route.dedupe.as_ref().map(of_dedupe));
+    sections.extend(route.dedupe.as_ref().map(|rule| match &rule.methods {
+        Some(methods) if !rule.covers(&head) => {
+            Section(format!("De-duplication: off for {method}; on for {}", methods.join(", ")))
+        }
+        _ => of_dedupe(rule),
+    }));
+    if route.is_keyed() {
+        sections.extend(of_encryption(config));
+    }
     list(sections.into_iter().map(|section| section.0), "\n\n") + "\n"
 }
 
@@ -190,7 +228,11 @@ fn of_limit(limit: &Limit) -> Section {
 
 fn of_idempotency(rule: &Idempotency) -> Section {
     let need = if rule.required { "required" } else { "optional" };
-    let mut section = Section(format!("Idempotency: by the {} header, {need}", rule.header));
+    let source = match &rule.key_from {
+        Some(source) => attribute(source),
+        None => format!("the {} header", rule.header),
+    };
+    let mut section = Section(format!("Idempotency: by {source}, {need}"));
     section
         .row("key", format!("{} to {} characters", rule.key.length.start(), rule.key.length.end()));
     section.row("scope", attributes(&rule.scope, "nothing: all clients share their keys"));
@@ -198,22 +240,39 @@ fn of_idempotency(rule: &Idempotency) -> Section {
         "per_endpoint",
         rule.per_endpoint.then_some("each method and path has its own keys"),
     );
-    let detach = rule.detach.as_ref().map(|detach| {
-        let (timeout, size) = (time(detach.timeout), ByteSize(detach.max_request));
-        format!("to the cluster {}, for {timeout}, up to {size}", detach.envoy_cluster)
-    });
-    section
-        .row("detach", detach.as_deref().unwrap_or("off: a client that hangs up loses the answer"));
+    section.compare(&rule.compare);
+    section.detach(rule.detach.as_ref());
+    section.names("replay_cookies", &rule.replay_cookies);
     section.row("release_on", statuses(&rule.hold.release_on));
     section.row("unknown_on", statuses(&rule.hold.unknown_on));
+    section.optional_row(
+        "upstream_decides",
+        rule.upstream_decides.then_some("Onceward-Key: release or keep overrules both lists"),
+    );
     with_claim_policy(section, &rule.hold)
 }
 
 fn of_dedupe(rule: &Dedupe) -> Section {
+    let on_no_id = |choice| match choice {
+        OnNoId::Run => "run",
+        OnNoId::Reject => "reject",
+    };
     let mut section = Section(format!("De-duplication: {}", rule.name));
     section.row("by", attributes(&rule.by, "nothing"));
     section.optional_row("when", rule.when.as_ref().map(condition));
+    section.row("on_missing", on_no_id(rule.on_missing));
+    section.row("on_unreadable", on_no_id(rule.on_unreadable));
+    section.detach(rule.detach.as_ref());
     with_claim_policy(section, &rule.hold)
+}
+
+fn of_encryption(config: &Config) -> Option<Section> {
+    config.redis.as_ref()?;
+    let first = config.keys_from_env.first()?;
+    let mut section = Section("Stored answers: encrypted in Redis".into());
+    section.row("sealed with", first);
+    section.names("opened with", &config.keys_from_env);
+    Some(section)
 }
 
 fn with_claim_policy(mut section: Section, policy: &ClaimPolicy) -> Section {
@@ -247,16 +306,20 @@ fn attributes(attributes: &[Rc<Attribute>], if_none: &str) -> String {
 
 /// An attribute's name, and where its value comes from.
 fn attribute(attribute: &Attribute) -> String {
-    let source = match &attribute.source {
-        Source::Ip | Source::Bearer => return attribute.name.clone(),
-        Source::Parameter(name) => return format!("{{{name}}}"),
-        Source::FirstOf(choices) => {
-            list(choices.iter().map(|choice| self::attribute(choice)), ", else ")
-        }
+    match &attribute.source {
+        Source::Ip | Source::Bearer | Source::BodySha256 => attribute.name.clone(),
+        Source::Parameter(name) => format!("{{{name}}}"),
+        _ => format!("{} ({})", attribute.name, source(attribute)),
+    }
+}
+
+fn source(of: &Attribute) -> String {
+    match &of.source {
+        Source::FirstOf(choices) => list(choices.iter().map(|choice| attribute(choice)), ", else "),
+        Source::Json { within, pointer } => format!("{pointer} of the JSON in {}", source(within)),
         // Any other tag is `kind:name`, and the name may be a property's path.
-        _ => property::segments(attribute.tag()).join("/").replacen(':', " ", 1),
-    };
-    format!("{} ({source})", attribute.name)
+        _ => property::segments(of.tag()).join("/").replacen(':', " ", 1),
+    }
 }
 
 fn condition(condition: &Condition) -> String {

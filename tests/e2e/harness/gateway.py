@@ -3,9 +3,11 @@
 import copy
 import functools
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -21,7 +23,7 @@ from .manifests import (
     render_arguments,
     resources,
     set_route_defaults,
-    spare_clusters,
+    spare_wiring,
     specs,
     strip_wiring,
 )
@@ -29,6 +31,9 @@ from .paths import MODULE
 from .script import Reply
 from .upstream import Upstream
 
+# The flags that name the Gateway and its one listener, and that listener's name in Envoy.
+GATEWAY_FLAGS = ("--gateway", "eg", "--listener", "http")
+_LISTENER = "default/eg/http"
 # The name of the provider in the SecurityPolicy.
 JWT_PROVIDER = "accounts"
 # The gateway's own rate limit admits one request an hour under this path.
@@ -67,13 +72,16 @@ class Gateway:
     class_proxy: Json = field(default_factory=dict)
     # The module in each image.
     images: Mapping[str, Path] = field(default_factory=lambda: {IMAGE: MODULE})
+    # False for a Kubernetes that drops image volumes.
+    has_image_volumes: bool = True
 
     def __call__(self, bootstrap: Bootstrap) -> None:
-        manifests = render("gateway", *render_arguments(bootstrap), "--gateway", "eg")
-        bootstrap.clusters += [*spare_clusters(bootstrap), *self.translate(bootstrap, resources(manifests))]
+        manifests = render("gateway", *render_arguments(bootstrap), *GATEWAY_FLAGS)
+        with spare_wiring(bootstrap):
+            bootstrap.clusters += self.translate(bootstrap, resources(manifests))
 
     def translate(self, bootstrap: Bootstrap, applied: list[Json]) -> list[Json]:
-        """Rebuilds the bootstrap from the resources. Returns the clusters that go by CDS."""
+        """Rebuilds the bootstrap from the resources. No cluster of theirs goes by CDS."""
         strip_wiring(bootstrap)
         proxy = self.envoy_proxy(applied)
         _set_defaults(bootstrap)
@@ -84,16 +92,14 @@ class Gateway:
         static = merged.pop("static_resources", {})
         bootstrap.document |= merged
         bootstrap.clusters += static.get("clusters", [])
+        bootstrap.listeners += static.get("listeners", [])
 
-        patches = [patch for spec in specs(applied, "EnvoyPatchPolicy") for patch in spec["jsonPatches"]]
-
-        def added(kind: str) -> list[Json]:
-            return [copy.deepcopy(it["operation"]["value"]) for it in patches if it["type"].endswith(kind)]
-
-        for listener in static.get("listeners") or added("Listener"):
-            self._mount_module(listener, proxy)
-            bootstrap.listeners.append(listener)
-        return added("Cluster")
+        for policy in specs(applied, "EnvoyPatchPolicy"):
+            is_merged = self.class_proxy.get("mergeGateways")
+            if policy["targetRef"]["kind"] == ("GatewayClass" if is_merged else "Gateway"):
+                _patch_listener(bootstrap.listener, policy["jsonPatches"])
+        self._mount_module(bootstrap.document, proxy)
+        return []
 
     def envoy_proxy(self, applied: list[Json]) -> Json:
         """The settings in force, if the Gateway names whichever EnvoyProxy is among the resources."""
@@ -113,7 +119,8 @@ class Gateway:
             for index, entry in enumerate(policy["wasm"]):
                 vm_id = f"envoyextensionpolicy/default/{policy['name']}/wasm/{index}"
                 code = self._serve(entry["code"]["image"]["url"])
-                config = plugin_config(entry["name"], vm_id, code, entry["config"])
+                variables = entry.get("env", {}).get("hostKeys", [])
+                config = plugin_config(entry["name"], vm_id, code, entry["config"], variables)
                 plugin = http_filter("wasm", "Wasm", config=config)
                 plugins.append(plugin | {"name": f"{plugin['name']}/{vm_id}", "disabled": True})
         enable = {"@type": f"{TYPE}envoy.config.route.v3.FilterConfig", "config": {}}
@@ -140,13 +147,37 @@ class Gateway:
         source = {"uri": uri, "cluster": "wasm_cluster", "timeout": "30s"}
         return {"remote": {"http_uri": source, "sha256": digest}}
 
-    def _mount_module(self, bridge: Json, proxy: Json) -> None:
-        vm_config = bridge["filter_chains"][0]["filters"][0]["typed_config"]["config"]["vm_config"]
+    def _mount_module(self, document: Json, proxy: Json) -> None:
+        """Leads each path into the image volume to the image's one file."""
         deployment = _deployment(proxy)
+        if not self.has_image_volumes or "volumes" not in deployment.get("pod", {}):
+            return
         [volume], [mount] = deployment["pod"]["volumes"], deployment["container"]["volumeMounts"]
-        # The image's one file, under the volume's mount point.
-        assert vm_config["code"]["local"]["filename"] == f"{mount['mountPath']}/plugin.wasm"
-        vm_config["code"]["local"]["filename"] = str(self.images[volume["image"]["reference"]])
+        for source in _objects(document):
+            if source.get("filename") == f"{mount['mountPath']}/plugin.wasm":
+                source["filename"] = str(self.images[volume["image"]["reference"]])
+
+
+def _objects(value: Any) -> Iterator[Json]:
+    """Every object in a document, at any depth."""
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    if isinstance(value, list):
+        for inner in value:
+            yield from _objects(inner)
+
+
+def _patch_listener(listener: Json, patches: list[Json]) -> None:
+    """Knows one form of JSONPath: a field of each named item, in lists of one name at any depth."""
+    for patch in (it for it in patches if it["type"].endswith(".Listener") and it["name"] == _LISTENER):
+        operation = patch["operation"]
+        form = re.fullmatch(r'\$\.\.(\w+)\[\?\(@\.name=="(.+)"\)\]\.(\w+)', operation["jsonPath"])
+        assert form
+        assert operation["op"] == "add"
+        items = (item for holder in _objects(listener) for item in holder.get(form[1], []))
+        for target in [item[form[3]] for item in items if item["name"] == form[2]]:
+            target[operation["path"].removeprefix("/")] = copy.deepcopy(operation["value"])
 
 
 def _set_defaults(bootstrap: Bootstrap) -> None:

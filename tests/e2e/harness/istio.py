@@ -13,13 +13,14 @@ from .manifests import (
     IMAGE,
     RBAC,
     RETRIES,
+    ROUTER,
     plugin_config,
     port_of,
     publish,
     render_arguments,
     resources,
     set_route_defaults,
-    spare_clusters,
+    spare_wiring,
     specs,
     strip_wiring,
 )
@@ -35,6 +36,8 @@ OTHER_PORTS = "other_ports"
 _WASM = http_filter("wasm", "Wasm")["typed_config"]["@type"]
 # The agent pulls the image and hands Envoy a file.
 _PULLED = {"local": {"filename": str(MODULE)}}
+# What it hands over in place of an HTTP filter whose image it cannot pull.
+_DENY_ALL = http_filter("rbac", "RBAC", rules={})["typed_config"]
 
 
 @dataclass(frozen=True)
@@ -47,33 +50,33 @@ class Istio:
     flags: tuple[str, ...] = ()
     # The variables of istiod, as NAME=value.
     environment: tuple[str, ...] = ()
+    # Extension configs whose image the agent fails to pull.
+    failed_pulls: tuple[str, ...] = ()
 
     def __call__(self, bootstrap: Bootstrap) -> None:
         workload = ("--sidecar", "-n", "shop", "--selector", "app=api") if self.sidecar else ()
         manifests = render("istio", *render_arguments(bootstrap), *workload, *self.flags)
-        bootstrap.clusters += [*spare_clusters(bootstrap), *self.translate(bootstrap, resources(manifests))]
+        with spare_wiring(bootstrap):
+            bootstrap.clusters += self.translate(bootstrap, resources(manifests))
 
     def translate(self, bootstrap: Bootstrap, applied: list[Json]) -> list[Json]:
         """Rebuilds the bootstrap from the resources. Returns the clusters that go by CDS."""
         strip_wiring(bootstrap)
         self._set_defaults(bootstrap)
         patches = [patch for spec in specs(applied, "EnvoyFilter") for patch in spec["configPatches"]]
+
+        def added(kind: str) -> list[Json]:
+            return [copy.deepcopy(patch["patch"]["value"]) for patch in patches if patch["applyTo"] == kind]
+
         for port, chain in self._chains(bootstrap).items():
             manager = chain["filters"][0]["typed_config"]
             manager["http_filters"] += self._filters(applied, port, is_api=port == port_of(bootstrap, "app"))
             for patch in patches:
                 _patch_connection_manager(manager, port, patch)
-
-        def added(kind: str) -> list[Json]:
-            return [copy.deepcopy(patch["patch"]["value"]) for patch in patches if patch["applyTo"] == kind]
-
+            [router] = (item["typed_config"] for item in manager["http_filters"] if item["name"] == ROUTER)
+            self._deliver(router.get("upstream_http_filters", []), added("EXTENSION_CONFIG"))
         for listener in added("LISTENER"):
-            bridge = listener["filter_chains"][0]["filters"][0]
-            [extension] = (item for item in added("EXTENSION_CONFIG") if item["name"] == bridge["name"])
-            vm_config = extension["typed_config"]["config"]["vm_config"]
-            assert vm_config["code"]["remote"]["http_uri"]["uri"] == f"oci://{IMAGE}"
-            vm_config["code"] = _PULLED
-            bridge["config_discovery"]["config_source"] = self._source_of(extension)
+            self._deliver(listener["filter_chains"][0]["filters"], added("EXTENSION_CONFIG"))
             bootstrap.listeners.append(listener)
         return added("CLUSTER")
 
@@ -85,7 +88,10 @@ class Istio:
     def extension(spec: Json) -> Json:
         """The extension config that a WasmPlugin becomes."""
         name, policy = spec["name"], spec["failStrategy"]
-        plugin = plugin_config(name, "", _PULLED, spec["pluginConfig"], failure_policy=policy)
+        variables = [
+            it["name"] for it in spec.get("vmConfig", {}).get("env", []) if it["valueFrom"] == "HOST"
+        ]
+        plugin = plugin_config(name, "", _PULLED, spec["pluginConfig"], variables, failure_policy=policy)
         return {"name": name, "typed_config": {"@type": _WASM, "config": plugin}}
 
     @staticmethod
@@ -117,6 +123,8 @@ class Istio:
             [host] = chain["filters"][0]["typed_config"]["route_config"]["virtual_hosts"]
             host["routes"][-1]["route"]["cluster"] = OTHER_PORTS
             bootstrap.listener["filter_chains"].append(chain)
+        for port, chain in chains.items():
+            _use_original_destination(bootstrap, chain, f"inbound|{port}||")
         return chains
 
     def _filters(self, applied: list[Json], port: int, is_api: bool) -> list[Json]:
@@ -139,6 +147,17 @@ class Istio:
         has_mode = selector.get("mode") in (None, "SERVER" if self.sidecar else "CLIENT")
         return has_mode and ("ports" not in selector or {"number": port} in selector["ports"])
 
+    def _deliver(self, filters: list[Json], extensions: list[Json]) -> None:
+        """Does the agent's part for each of these filters that arrives as an extension config."""
+        for item in (item for item in filters if "config_discovery" in item):
+            [extension] = (it for it in extensions if it["name"] == item["name"])
+            vm_config = extension["typed_config"]["config"]["vm_config"]
+            assert vm_config["code"]["remote"]["http_uri"]["uri"] == f"oci://{IMAGE}"
+            vm_config["code"] = _PULLED
+            if item["name"] in self.failed_pulls:
+                extension["typed_config"] = _DENY_ALL
+            item["config_discovery"]["config_source"] = self._source_of(extension)
+
     def _source_of(self, extension: Json) -> Json:
         digest = hashlib.sha256(json.dumps(extension).encode()).hexdigest()[:16]
         file = self.directory / f"{extension['name']}.{digest}.json"
@@ -147,12 +166,35 @@ class Istio:
         return {"path_config_source": {"path": str(file)}}
 
 
+def _use_original_destination(bootstrap: Bootstrap, chain: Json, name: str) -> None:
+    """An inbound cluster has no endpoints. Here a filter supplies the address that interception would."""
+    manager = chain["filters"][0]["typed_config"]
+    route = manager["route_config"]["virtual_hosts"][0]["routes"][-1]["route"]
+    address = f"127.0.0.1:{port_of(bootstrap, route['cluster'])}"
+    cluster = {
+        field: it for field, it in bootstrap.cluster(route["cluster"]).items() if field != "load_assignment"
+    }
+    bootstrap.clusters.append(
+        cluster | {"name": name, "type": "ORIGINAL_DST", "lb_policy": "CLUSTER_PROVIDED"}
+    )
+    route["cluster"] = name
+    state = {
+        "object_key": "envoy.network.transport_socket.original_dst_address",
+        "format_string": {"text_format_source": {"inline_string": address}},
+    }
+    manager["http_filters"].insert(0, http_filter("set_filter_state", "Config", on_request_headers=[state]))
+
+
 def _patch_connection_manager(manager: Json, port: int, patch: Json) -> None:
     if patch.get("match", {}).get("listener", {}).get("portNumber", port) != port:
         return
     match patch["applyTo"], patch["patch"]["operation"]:
         case "HTTP_FILTER", "INSERT_FIRST":
             manager["http_filters"].insert(0, patch["patch"]["value"])
+        case "HTTP_FILTER", "MERGE":
+            name = patch["match"]["listener"]["filterChain"]["filter"]["subFilter"]["name"]
+            [matched] = (item for item in manager["http_filters"] if item["name"] == name)
+            _merge(matched, copy.deepcopy(patch["patch"]["value"]))
         case "NETWORK_FILTER", "MERGE":
             _merge(manager, patch["patch"]["value"]["typed_config"])
         case other:

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ IMAGE = "registry.example.com/onceward:0.1.0"
 # RBAC refuses a request for the API that has this header.
 BANNED = "x-banned"
 
+EXIT = "onceward_exit"
+ROUTER = "envoy.filters.http.router"
 TYPE = "type.googleapis.com/"
 RBAC = http_filter(
     "rbac",
@@ -43,12 +47,15 @@ def specs(applied: list[Json], kind: str) -> list[Json]:
     return [item["spec"] | {"name": item["metadata"]["name"]} for item in applied if item["kind"] == kind]
 
 
-def plugin_config(name: str, vm_id: str, code: Json, config: Json, **fields: Any) -> Json:
+def plugin_config(
+    name: str, vm_id: str, code: Json, config: Json, variables: list[str], **fields: Any
+) -> Json:
     """Kubernetes sorts the keys of `config`."""
     text = json.dumps(config, sort_keys=True, separators=(",", ":"))
+    environment = {"environment_variables": {"host_env_keys": variables}} if variables else {}
     return {
         "name": name,
-        "vm_config": {"vm_id": vm_id, "runtime": "envoy.wasm.runtime.v8", "code": code},
+        "vm_config": {"vm_id": vm_id, "runtime": "envoy.wasm.runtime.v8", "code": code, **environment},
         "configuration": {"@type": f"{TYPE}google.protobuf.StringValue", "value": text},
         **fields,
     }
@@ -77,14 +84,22 @@ def render_arguments(bootstrap: Bootstrap) -> list[str]:
     return arguments
 
 
-def spare_clusters(bootstrap: Bootstrap) -> list[Json]:
-    """A reload adds no clusters, so an Envoy that starts without `detach` keeps that one for later."""
-    return [] if "--upstream" in render_arguments(bootstrap) else [bootstrap.cluster("detach")]
+@contextmanager
+def spare_wiring(bootstrap: Bootstrap) -> Iterator[None]:
+    """A reload changes only the main listener, so an Envoy keeps what a later `detach` would call."""
+    clusters = [bootstrap.cluster("detach"), bootstrap.cluster(EXIT)]
+    listeners = [listener for listener in bootstrap.listeners if listener["name"] == EXIT]
+    extensions = bootstrap.document["bootstrap_extensions"]
+    yield
+    bootstrap.document.setdefault("bootstrap_extensions", extensions)
+    for present, spares in ((bootstrap.clusters, clusters), (bootstrap.listeners, listeners)):
+        names = {item["name"] for item in present}
+        present += [spare for spare in spares if spare["name"] not in names]
 
 
 def strip_wiring(bootstrap: Bootstrap) -> None:
     """Leaves nothing that `render envoy` wired in, and of the filters only the test's own first ones."""
-    wired = ("detach", "onceward_exit", "redis_bridge", "onceward_redis")
+    wired = ("detach", EXIT, "redis_bridge", "onceward_redis")
     bootstrap.clusters[:] = [cluster for cluster in bootstrap.clusters if cluster["name"] not in wired]
     bootstrap.listeners[:] = [bootstrap.listener]
     names = [item["name"] for item in bootstrap.filters]

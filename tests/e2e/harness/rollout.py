@@ -13,7 +13,7 @@ from .manifests import publish, resources
 
 
 class Deployment(ExitStack):
-    """Use it as a context manager. `secrets` has the value of each Secret's one key."""
+    """Use it as a context manager. `secrets` has the Secrets' values, by "NAME/KEY"."""
 
     pod: Envoy
 
@@ -21,6 +21,8 @@ class Deployment(ExitStack):
         self, platform: Istio | Gateway, upstream_port: int, directory: Path, secrets: Mapping[str, str]
     ) -> None:
         super().__init__()
+        # What the operator gives new pods, besides what the manifests do.
+        self.variables: dict[str, str] = {}
         self._platform = platform
         self._upstream_port = upstream_port
         self._secrets = secrets
@@ -49,13 +51,13 @@ class Deployment(ExitStack):
     def restart(self) -> None:
         self.close()
         self._template = self._platform.pod_template(list(self._applied.values()))
-        variables = [
-            f"{variable['name']}={self._secrets[variable['valueFrom']['secretKeyRef']['name']]}"
-            for variable in self._template.get("container", {}).get("env", [])
-        ]
-        source = {"path_config_source": {"path": str(self._clusters_file)}}
+        variables = [f"{name}={value}" for name, value in self.variables.items()]
+        for variable in self._template.get("container", {}).get("env", []):
+            source = "{name}/{key}".format(**variable["valueFrom"]["secretKeyRef"])
+            variables.append(f"{variable['name']}={self._secrets[source]}")
+        clusters = {"path_config_source": {"path": str(self._clusters_file)}}
         # Envoy merges this into the bootstrap that the harness writes.
-        overlay = json.dumps({"dynamic_resources": {"cds_config": source}})
+        overlay = json.dumps({"dynamic_resources": {"cds_config": clusters}})
         launcher = ["env", *variables, "sh", "-c", 'exec "$@" --config-yaml "$0"', overlay]
         pod = Envoy({}, self._upstream_port, edit=self._translate, launcher=launcher, workers=1)
         self.pod = self.enter_context(pod)

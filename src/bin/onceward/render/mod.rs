@@ -2,6 +2,7 @@
 
 mod options;
 mod plugins;
+mod relay;
 mod wiring;
 mod yaml;
 
@@ -11,11 +12,13 @@ use std::path::Path;
 use minijinja::value::{Serde, merge_maps};
 use minijinja::{Value, context};
 use onceward::config::{Config, Route};
+use onceward::idempotency::Detach;
 use onceward::rate_limit::Limit;
 use onceward::request::Attribute;
 
 use options::Kubernetes;
 pub(crate) use options::Platform;
+use relay::Placement;
 use wiring::{Role, Wiring};
 
 /// The labels in the filter's stat names.
@@ -36,11 +39,15 @@ impl Platform {
 /// The YAML for `config`, which was parsed from `text`, or why the flags do not fit it.
 pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result<String, String> {
     let every_rule = || config.routes.iter().flat_map(Route::detach_rules);
-    let rules = every_rule().filter(|rule| !rule.follows_route).collect::<Vec<_>>().into_iter();
-    let detach: BTreeSet<&str> = rules.clone().map(|rule| rule.envoy_cluster.as_str()).collect();
+    let to_cluster = || every_rule().filter(|rule| !rule.follows_route);
+    let relay = every_rule().any(|rule| rule.follows_route);
+    let detach: BTreeSet<&str> = to_cluster().map(|rule| rule.envoy_cluster.as_str()).collect();
     let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
     let store = config.redis.as_ref();
-    let mut wiring = Wiring::new(rules.map(|rule| rule.timeout).min());
+    let mut wiring = Wiring::new(to_cluster().map(|rule| rule.timeout).min());
+    let mut placement = Placement::default();
+    // Sorted, because newer Envoys start a new VM when the list changes at all, and keys get reordered.
+    let mut variables: BTreeSet<&String> = config.keys_from_env.iter().collect();
     let mut plugins = Vec::new();
     let template = match platform {
         Platform::Envoy(envoy) => {
@@ -55,12 +62,15 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
         }
         Platform::Istio(istio) => {
             let flags = &istio.kubernetes;
-            if store.is_some() && flags.pull_secret.is_some() && flags.bridge_module.is_none() {
-                return Err("Istio has no pull secret for the Redis bridge: mount the module and give --bridge-module".into());
+            let has_helper = relay || store.is_some();
+            if has_helper && flags.pull_secret.is_some() && flags.bridge_module.is_none() {
+                return Err("Istio has no pull secret for the relay or the Redis bridge: mount the module and give --bridge-module".into());
             }
             add_detach(&mut wiring, &detach, flags, "outbound|80||api.shop.svc.cluster.local")?;
             wiring.add_store(&flags.name, store, &istio.redis)?;
             plugins = plugins::plan(istio, &value, &detach)?;
+            placement = Placement::on_istio(istio);
+            variables.extend(&flags.key_variables);
             "istio.yaml.j2"
         }
         Platform::Gateway(gateway) => {
@@ -70,21 +80,33 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
             }
             add_detach(&mut wiring, &detach, &gateway.kubernetes, "httproute/shop/api/rule/0")?;
             wiring.add_store(&gateway.kubernetes.name, store, &redis)?;
+            placement = Placement::on_gateway(gateway, relay)?;
+            variables.extend(&gateway.kubernetes.key_variables);
+            if gateway.encrypt_secret.is_some() && variables.is_empty() {
+                return Err(
+                    "--encrypt-secret needs `store.encrypt` in the config, or --key-env NAME"
+                        .into(),
+                );
+            }
             "gateway.yaml.j2"
         }
     };
+    if relay {
+        wiring.check_unused(Detach::EXIT)?;
+    }
 
     let covered: BTreeSet<u16> = plugins.iter().flat_map(|plugin| plugin.ports.clone()).collect();
     let values = context! {
         config_text => yaml::json(text),
         config_value => yaml::value(&value),
-        relay => every_rule().any(|rule| rule.follows_route),
-        detaches => !detach.is_empty(),
+        relay,
+        variables => Value::from(Serde(&variables)),
+        names_cluster => !detach.is_empty(),
         plugins => Value::from(Serde(&plugins)),
         covered_ports => Vec::from_iter(covered),
         latch => config.routes.iter().any(needs_latch),
         labels => LABELS,
-        ..merge_maps([Value::from(Serde(platform)), Value::from(Serde(wiring))])
+        ..merge_maps([Value::from(Serde(platform)), Value::from(Serde(wiring)), Value::from(Serde(placement))])
     };
     yaml::fill(template, values).map_err(|error| format!("{error:#}"))
 }
@@ -99,9 +121,10 @@ fn add_detach(
     let ours: Vec<_> = detach.iter().filter(|name| !name.contains(['|', '/'])).collect();
     match (ours.as_slice(), &flags.upstream) {
         ([], None) => Ok(()),
-        ([], Some(_)) => {
-            Err("--upstream has no use here: the config has no `detach` cluster to add".into())
-        }
+        ([], Some(_)) => Err(
+            "--upstream has no use here: the config has no `detach` that names a cluster to add"
+                .into(),
+        ),
         ([name], Some(upstream)) => wiring.add_service(name, Role::Detach, Some(upstream)),
         ([name], None) => Err(format!(
             "`detach` calls the cluster {name:?}: say where your service is with --upstream HOST:PORT, \

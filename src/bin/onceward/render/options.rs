@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::{Args, Subcommand};
-use onceward::config::scalar::{Duration, Size};
+use onceward::config::scalar::{Duration, Size, VariableName};
 use serde::Serialize;
 
 #[derive(Subcommand, Serialize)]
@@ -62,8 +62,8 @@ pub(crate) struct Istio {
     /// Filter what reaches the workload's sidecars instead of an ingress gateway
     #[arg(long, requires_all = ["namespace", "selector"])]
     pub sidecar: bool,
-    /// Filter this port only; may be repeated [default: every port; on a sidecar with
-    /// `detach`, the port that it calls]
+    /// Filter this port only; may be repeated [default: every port; on a sidecar whose
+    /// `detach` names a cluster, the port that it calls]
     #[arg(long = "port", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     pub ports: Vec<u16>,
     /// Higher runs first. The latch takes the number below, so keep two configs at least 2 apart
@@ -92,6 +92,15 @@ pub(crate) struct Gateway {
     /// Filter this HTTPRoute only [default: the whole Gateway]
     #[arg(long, value_name = "NAME")]
     pub route: Option<String>,
+    /// A listener of the Gateway, to get the relay; may be repeated. Of several on one port, the first
+    #[arg(long = "listener", value_name = "NAME")]
+    pub listeners: Vec<String>,
+    /// The GatewayClass, if it has `mergeGateways`: the relay's patch must then target it
+    #[arg(long, value_name = "NAME")]
+    pub merged_class: Option<String>,
+    /// Give the pods each variable of `store.encrypt` from the key of that name in this Secret
+    #[arg(long, value_name = "NAME")]
+    pub encrypt_secret: Option<String>,
     #[command(flatten)]
     #[serde(skip)]
     pub redis: Redis,
@@ -114,12 +123,15 @@ pub(crate) struct Kubernetes {
     /// The name of the resources; two configs on one workload need two names
     #[arg(long, default_value = "onceward", value_parser = resource_name)]
     pub name: String,
-    /// Your service, for `detach` to call [default: `envoy_cluster` is one of the platform's own]
+    /// Your service, if `detach` names a cluster [default: that is one of the platform's own]
     #[arg(long, value_name = "HOST:PORT")]
     pub upstream: Option<Address>,
-    /// Load the Redis bridge from this file in the proxy's container instead of the image
+    /// Load the relay and the Redis bridge from this file in the proxy's container instead of the image
     #[arg(long, value_name = "PATH")]
     pub bridge_module: Option<String>,
+    /// Also pass this variable to the module, so that `store.encrypt` can name it later; may be repeated
+    #[arg(long = "key-env", value_name = "NAME", value_parser = variable)]
+    pub key_variables: Vec<String>,
 }
 
 #[derive(Args, Clone, Default, PartialEq)]
@@ -208,6 +220,13 @@ fn bytes(text: &str) -> Result<u32, &'static str> {
     match serde_json::from_value(text.into()) {
         Ok(Size(bytes @ 1_000_000..=0x4000_0000)) => Ok(bytes as u32),
         _ => Err("expected a size from 1MB to 1GiB, like 32MiB"),
+    }
+}
+
+fn variable(text: &str) -> Result<String, &'static str> {
+    match serde_json::from_value(text.into()) {
+        Ok(VariableName(name)) => Ok(name),
+        Err(_) => Err("expected the name of an environment variable, like ONCEWARD_KEY_2"),
     }
 }
 

@@ -19,10 +19,10 @@ pub(super) struct Plugin {
     detach_kept_to: Option<u16>,
 }
 
-/// The plugins for `config`, whose `detach` rules call `clusters`.
+/// The plugins for `config`, whose `detach` rules name `clusters`.
 ///
-/// A sidecar authorises each port apart, and a detached call goes to one port whichever the
-/// request came to. So only that port may detach, or the others would be ways around its rules.
+/// A sidecar authorises each port apart, and a call to a named cluster goes to one port whichever
+/// the request came to. So only that port may detach, or the others would be ways around its rules.
 pub(super) fn plan(
     flags: &Istio,
     config: &Value,
@@ -69,7 +69,7 @@ fn called_port(flags: &Istio, clusters: &BTreeSet<&str>) -> Result<u16, String> 
     let ports: BTreeSet<Option<u16>> = clusters.iter().map(port_of).collect();
     match Vec::from_iter(ports)[..] {
         [Some(port)] => Ok(port),
-        _ => Err("on a sidecar, `detach` is safe only on the port that it calls: \
+        _ => Err("on a sidecar, `detach` to a cluster is safe only on the port that it calls: \
                   name that port of the pod with one --port"
             .into()),
     }
@@ -77,8 +77,10 @@ fn called_port(flags: &Istio, clusters: &BTreeSet<&str>) -> Result<u16, String> 
 
 fn without_detach(config: &Value) -> Value {
     let remove_from = |section: &mut Value| {
-        if let Some(Value::Object(rule)) = section.get_mut("idempotency") {
-            rule.retain(|field, _| field != "detach");
+        for name in ["idempotency", "dedupe"] {
+            if let Some(Value::Object(rule)) = section.get_mut(name) {
+                rule.retain(|field, _| field != "detach");
+            }
         }
     };
     let mut config = config.clone();

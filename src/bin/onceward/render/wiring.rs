@@ -166,13 +166,17 @@ impl Wiring {
         Ok(())
     }
 
-    fn add(&mut self, cluster: Cluster) -> Result<(), String> {
-        if self.clusters.iter().any(|other| other.name == cluster.name) {
+    pub(super) fn check_unused(&self, name: &str) -> Result<(), String> {
+        if self.clusters.iter().any(|cluster| cluster.name == name) {
             return Err(format!(
-                "two clusters would be named {:?}: choose another `envoy_cluster`",
-                cluster.name
+                "two clusters would be named {name:?}: choose another `envoy_cluster`"
             ));
         }
+        Ok(())
+    }
+
+    fn add(&mut self, cluster: Cluster) -> Result<(), String> {
+        self.check_unused(&cluster.name)?;
         self.clusters.push(cluster);
         Ok(())
     }

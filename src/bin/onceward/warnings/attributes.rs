@@ -11,8 +11,10 @@ pub(super) fn check(spec: &Spec, found: &mut Findings) {
         if let Some(message) = attribute.jwt.as_ref().and_then(|claim| literal_claim(&claim.0)) {
             found.add(Kind::LiteralClaim, at.key("jwt"), message);
         }
-        if let Some(message) = attribute.body.as_deref().and_then(literal_pointer) {
-            found.add(Kind::LiteralPointer, at.key("body"), message);
+        for (field, pointer) in [("body", &attribute.body), ("json", &attribute.json)] {
+            if let Some(message) = pointer.as_deref().and_then(literal_pointer) {
+                found.add(Kind::LiteralPointer, at.key(field), message);
+            }
         }
         if let Some((why, fix)) = attribute.property.as_ref().and_then(|it| absent_property(&it.0))
         {
@@ -45,7 +47,7 @@ fn literal_claim(path: &[String]) -> Option<String> {
     ))
 }
 
-fn literal_pointer(pointer: &str) -> Option<String> {
+pub(super) fn literal_pointer(pointer: &str) -> Option<String> {
     let (token, fix) = pointer.split('/').skip(1).find_map(|token| {
         let fix = match token {
             "" => "remove the spare slash",

@@ -21,6 +21,16 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
         if let Some(when) = part.route.dedupe.as_ref().and_then(|rule| rule.when.as_ref()) {
             check_values(when, &part.at.key("dedupe").key("when"), found);
         }
+        for (rule, at) in part.detach_rules(|it| it.when.is_some()) {
+            if let Some(when) = &rule.when {
+                check_values(when, &at.key("when"), found);
+            }
+        }
+        for (rule, at) in part.detach_rules(|it| it.unless.is_some()) {
+            if let Some(unless) = &rule.unless {
+                check_values(unless, &at.key("unless"), found);
+            }
+        }
     }
 }
 
@@ -65,7 +75,7 @@ fn foreign_syntax(value: &str) -> Option<&'static str> {
             "a condition has no wildcards or operators, so list the whole values, or test an attribute that names the group",
         )
     } else if value.starts_with('!') {
-        Some("to leave a value out, put it in the limit's `unless`")
+        Some("to leave a value out, put it in an `unless`")
     } else if value.contains([',', '|']) && value.split([',', '|']).map(str::trim).all(is_word) {
         Some("write several values as a list, such as [\"free\", \"trial\"]")
     } else {

@@ -2,8 +2,9 @@
 
 use onceward::config::JsonPath;
 use onceward::config::spec::IdempotencySpec;
-use onceward::idempotency::{Charset, Idempotency, OnUnknown};
+use onceward::idempotency::{Charset, Dedupe, Idempotency, OnUnknown};
 
+use super::attributes::literal_pointer;
 use super::parts::RoutePart;
 use super::patterns::unusual_method;
 use super::{Findings, Kind, Parts};
@@ -20,17 +21,44 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
         if let Some(rule) = &part.route.idempotency {
             check_rule(rule, part, found);
         }
-        if part.route.dedupe.is_some() {
-            for (pattern, at) in part.patterns().filter(|(pattern, _)| pattern.method.is_none()) {
-                let message = format!(
-                    "`dedupe` acts on every method here, so a 2xx to an OPTIONS or GET binds the id, and the real \
-                     request then never runs; name the method, as in \"POST {}\"",
-                    pattern.text
-                );
-                found.add(Kind::DedupeAnyMethod, at, message);
-            }
+        if let Some(rule) = &part.route.dedupe {
+            check_dedupe(rule, part, found);
         }
     }
+}
+
+fn check_dedupe(rule: &Dedupe, part: &RoutePart, found: &mut Findings) {
+    let Some(methods) = &rule.methods else {
+        for (pattern, at) in part.patterns().filter(|(pattern, _)| pattern.method.is_none()) {
+            let message = format!(
+                "`dedupe` acts on every method here, so a 2xx to an OPTIONS or GET binds the id, and the real \
+                 request then never runs; name the method, as in \"POST {}\", or list it in `dedupe.methods`",
+                pattern.text
+            );
+            found.add(Kind::DedupeAnyMethod, at, message);
+        }
+        return;
+    };
+    let at = part.at.key("dedupe").key("methods");
+    for (index, method) in methods.iter().enumerate() {
+        if let Some(message) = unusual_method(method, "list each method that has an id") {
+            found.add(Kind::UnusualMethod, at.index(index), message);
+        }
+    }
+    if !matches_any(part, methods) {
+        let message = "this route matches no method in this list, so nothing is de-duplicated; \
+                       add its method, or remove `methods`";
+        found.add(Kind::NoEffect, at, message);
+    }
+}
+
+/// Whether a request with one of these methods can match the route.
+fn matches_any(part: &RoutePart, methods: &[String]) -> bool {
+    part.route.patterns.iter().any(|pattern| match pattern.method.as_deref() {
+        Some("GET") => methods.iter().any(|it| it == "GET" || it == "HEAD"),
+        Some(method) => methods.iter().any(|it| it == method),
+        None => !methods.is_empty(),
+    })
 }
 
 /// The faults that one object has by itself.
@@ -39,6 +67,17 @@ fn check_spelling(spec: &IdempotencySpec, at: &JsonPath, found: &mut Findings) {
         if let Some(message) = unusual_method(&method.0, "list each method that takes a key") {
             found.add(Kind::UnusualMethod, at.key("methods").index(index), message);
         }
+    }
+    let ignored = spec.compare.iter().flat_map(|compare| &compare.ignore).flatten();
+    for (index, pointer) in ignored.enumerate() {
+        if let Some(message) = literal_pointer(pointer) {
+            found.add(Kind::LiteralPointer, at.key("compare").key("ignore").index(index), message);
+        }
+    }
+    if spec.header.is_some() && spec.key_from.is_some() {
+        let message = "`key_from` takes the place of this header, so it is not read; to take either, \
+                       declare both as attributes and name a `first_of` of them in `key_from`";
+        found.add(Kind::NoEffect, at.key("header"), message);
     }
     let Some(key) = &spec.key else { return };
     for (field, charset) in [("charset", &key.charset), ("first_charset", &key.first_charset)] {
@@ -94,15 +133,8 @@ fn check_effect(own: &IdempotencySpec, part: &RoutePart, found: &mut Findings) {
     if rule.detach.is_none() && own.detach.as_ref().is_some_and(|it| it.enabled.is_none()) {
         found.add(Kind::NoEffect, at.key("detach"), still_off);
     }
-    let takes_keys = |method: &Option<String>| match method.as_deref() {
-        Some("GET") => rule.methods.iter().any(|it| it == "GET" || it == "HEAD"),
-        Some(method) => rule.methods.iter().any(|it| it == method),
-        None => true,
-    };
     // `dedupe` borrows these settings for every method.
-    if part.route.dedupe.is_none()
-        && !rule.methods.is_empty()
-        && !part.route.patterns.iter().any(|pattern| takes_keys(&pattern.method))
+    if part.route.dedupe.is_none() && !rule.methods.is_empty() && !matches_any(part, &rule.methods)
     {
         let message = format!(
             "keys count only on {}, and this route matches none of those; add its method to `methods`",
@@ -154,8 +186,32 @@ fn check_rule(rule: &Idempotency, part: &RoutePart, found: &mut Findings) {
             found.add(Kind::SuccessNotStored, at.key(field), message);
         }
     }
+    if rule.scope.is_empty()
+        && !rule.replay_cookies.is_empty()
+        && let Some(at) = part.setter(|it| it.replay_cookies.is_some())
+    {
+        let message = "with an empty `scope`, whoever repeats a request and its key gets these cookies, and so \
+                       the first client's session; put a cookie that the client already has in `scope`";
+        found.add(Kind::SharedCookies, at.key("replay_cookies"), message);
+    }
+    check_compared_headers(rule, part, found);
     if part.setter(|it| it.detach.is_some()).is_none() {
         no_detach(rule, part, found);
+    }
+}
+
+fn check_compared_headers(rule: &Idempotency, part: &RoutePart, found: &mut Findings) {
+    const NEW_EACH_TIME: [&str; 5] =
+        ["x-request-id", "traceparent", "x-b3-traceid", "x-b3-spanid", "date"];
+    let lists = |it: &IdempotencySpec| it.compare.as_ref().is_some_and(|it| it.headers.is_some());
+    let Some(at) = part.setter(lists) else { return };
+    for (index, name) in rule.compare.headers.iter().enumerate() {
+        if NEW_EACH_TIME.contains(&name.as_str()) {
+            let message = format!(
+                "{name} is new on each try, so a retry gets 422 in place of its answer; leave it out"
+            );
+            found.add(Kind::UnstableHeader, at.key("compare").key("headers").index(index), message);
+        }
     }
 }
 
@@ -166,8 +222,7 @@ fn no_detach(rule: &Idempotency, part: &RoutePart, found: &mut Findings) {
     };
     let message = format!(
         "without `detach`, a client that times out loses the answer, and {cost}; \
-         add \"detach\": {{\"envoy_cluster\": \"detach\"}}, or {{\"enabled\": false}} to accept that. \
-         Before you add it: {DETACH_SKIPS}"
+         add \"detach\": true, or \"detach\": false to accept that"
     );
     let at = match part.top.idempotency {
         Some(_) => JsonPath::default(),
@@ -175,7 +230,3 @@ fn no_detach(rule: &Idempotency, part: &RoutePart, found: &mut Findings) {
     };
     found.add(Kind::NoDetach, at.key("idempotency"), message);
 }
-
-/// Said wherever the command offers `detach` or wires it in.
-pub(super) const DETACH_SKIPS: &str = "a detached call skips the Envoy route's header rules and every later filter, \
-    rate-limit filters too, so a client's forged x-user reaches the service even where the route overwrites it";

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use onceward::config::JsonPath;
+use onceward::idempotency::OnNoId;
 use onceward::request::{Attribute, Source};
 
 use super::parts::RoutePart;
@@ -42,9 +43,15 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
                 part.at.key("idempotency").key("scope"),
                 "get 400 if they have a key",
             );
+            let at = part.at.key("idempotency").key("key_from");
+            warn(rule.key_from.as_slice(), at, "never have a key");
         }
         if let Some(rule) = &part.route.dedupe {
-            warn(&rule.by, part.at.key("dedupe").key("by"), "are never de-duplicated");
+            let cost = match rule.on_missing {
+                OnNoId::Run => "are never de-duplicated",
+                OnNoId::Reject => "all get 400",
+            };
+            warn(&rule.by, part.at.key("dedupe").key("by"), cost);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The config's routes and limits: each as it was written, as it was compiled, and where it stands.
 
-use onceward::config::spec::{IdempotencySpec, LimitSpec, RouteSpec, Spec};
+use onceward::config::spec::{DetachSpec, IdempotencySpec, LimitSpec, RouteSpec, Spec};
 use onceward::config::{Config, JsonPath, Route};
+use onceward::idempotency::Detach;
 use onceward::rate_limit::Limit;
 use onceward::request::Pattern;
 
@@ -69,11 +70,24 @@ impl<'a> RoutePart<'a> {
         inherited.then(|| JsonPath::default().key("idempotency"))
     }
 
-    /// Where the cluster that this route detaches to is named, if it detaches.
-    pub(super) fn detach_place(&self) -> Option<JsonPath> {
-        self.route.idempotency.as_ref()?.detach.as_ref()?;
-        let at =
-            self.setter(|it| it.detach.as_ref().is_some_and(|it| it.envoy_cluster.is_some()))?;
-        Some(at.key("detach"))
+    /// Each `detach` that this route has, with the place of the object that has the say on a setting.
+    ///
+    /// A `dedupe` that inherits its `detach` adds none, and nor does a setting that nothing `sets`.
+    pub(super) fn detach_rules(
+        &self,
+        sets: impl Fn(&DetachSpec) -> bool,
+    ) -> impl Iterator<Item = (&'a Detach, JsonPath)> {
+        let for_keys = self.route.idempotency.as_ref().and_then(|rule| rule.detach.as_ref());
+        let keys_at = self.setter(|it| it.detach.as_ref().is_some_and(&sets));
+        let for_ids = self.route.dedupe.as_ref().and_then(|rule| rule.detach.as_ref());
+        let own = self.spec.and_then(|spec| spec.dedupe.as_ref()?.detach.as_ref());
+        let ids_at = own.is_some_and(&sets).then(|| self.at.key("dedupe"));
+        let rules = for_keys.zip(keys_at).into_iter().chain(for_ids.zip(ids_at));
+        rules.map(|(rule, at)| (rule, at.key("detach")))
+    }
+
+    /// Each `detach` of this route that calls a cluster past Envoy's route, and where it names that.
+    pub(super) fn named_detach_rules(&self) -> impl Iterator<Item = (&'a Detach, JsonPath)> {
+        self.detach_rules(|it| it.envoy_cluster.is_some()).filter(|(rule, _)| !rule.follows_route)
     }
 }

@@ -3,7 +3,6 @@
 use onceward::config::JsonPath;
 use onceward::config::spec::{Spec, entries};
 
-use super::idempotency::DETACH_SKIPS;
 use super::parts::RoutePart;
 use super::{Findings, Kind, Parts};
 use crate::render::Platform;
@@ -11,10 +10,10 @@ use crate::render::Platform;
 pub(super) fn check(parts: &Parts, platform: &Platform, found: &mut Findings) {
     unverified_claim(parts.spec, platform, found);
     detach_on_any_host(parts, platform, found);
-    let message = format!(
-        "{DETACH_SKIPS}; set and strip such headers in a filter ahead of Onceward, or turn `detach` off where the service trusts one"
-    );
-    let places = parts.routes.iter().filter_map(RoutePart::detach_place);
+    let message = "a call to a named cluster skips the Envoy route's header rules and every later filter, rate-limit \
+                   filters too, so a client's forged x-user reaches the service even where the route overwrites it; \
+                   remove `envoy_cluster` to follow the route, or set and strip such headers in a filter ahead of Onceward";
+    let places = parts.routes.iter().flat_map(RoutePart::named_detach_rules).map(|(_, at)| at);
     found.add_once(Kind::DetachSkipsRoute, places, message);
 }
 
@@ -39,7 +38,7 @@ fn unverified_claim(spec: &Spec, platform: &Platform, found: &mut Findings) {
     found.add_once(Kind::UnverifiedClaim, places, message);
 }
 
-/// `detach` on every host of a gateway that probably serves several.
+/// `detach` to one cluster, on every host of a gateway that probably serves several.
 fn detach_on_any_host(parts: &Parts, platform: &Platform, found: &mut Findings) {
     let is_shared = match platform {
         Platform::Envoy(_) => false,
@@ -50,13 +49,14 @@ fn detach_on_any_host(parts: &Parts, platform: &Platform, found: &mut Findings) 
         return;
     }
     let places = parts.routes.iter().filter_map(|part| {
-        let detach = part.detach_place()?;
+        let (_, detach) = part.named_detach_rules().next()?;
         if part.spec.is_none() {
             return Some(detach);
         }
         part.route.patterns.iter().any(|it| it.host.is_none()).then(|| part.at.key("match"))
     });
     let message = "a keyed request for any host of this gateway would be sent to the `detach` cluster, past that host's \
-                   routing and authorisation; if it serves several, set `detach` only on routes that name a host";
+                   routing and authorisation; if it serves several, remove `envoy_cluster` to follow the route, \
+                   or set it only on routes that name a host";
     found.add_once(Kind::DetachAnyHost, places, message);
 }

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::{Findings, Kind, Parts};
 
-const PLACEHOLDERS: [&str; 3] = ["{code}", "{title}", "{detail}"];
+const PLACEHOLDERS: [&str; 5] =
+    ["{code}", "{title}", "{detail}", "{first_seen}", "{first_request_id}"];
 
 /// An `errors` object and its place.
 type Layer<'a> = (&'a Map<ErrorSpec>, JsonPath);
@@ -73,7 +74,8 @@ fn check_body(body: &Value, at: &JsonPath, found: &mut Findings) {
             ""
         };
         let message = format!(
-            "{placeholder} is sent as it stands; a body may use {{code}}, {{title}} and {{detail}}{aside}"
+            "{placeholder} is sent as it stands; a body may use {}{aside}",
+            PLACEHOLDERS.join(", ")
         );
         found.add(Kind::LiteralPlaceholder, at.clone(), message);
     }

@@ -11,13 +11,24 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
             let at = JsonPath::default().key("store").key("redis");
             check_cluster(&redis.envoy_cluster, "--redis", &at, found);
         }
-        None => check_fallbacks(parts, found),
+        None => {
+            check_fallbacks(parts, found);
+            check_encryption(parts, found);
+        }
     }
     for part in &parts.routes {
-        let detach = part.route.idempotency.as_ref().and_then(|rule| rule.detach.as_ref());
-        if let Some((detach, at)) = detach.zip(part.detach_place()) {
+        for (detach, at) in part.named_detach_rules() {
             check_cluster(&detach.envoy_cluster, "--upstream", &at, found);
         }
+    }
+}
+
+fn check_encryption(parts: &Parts, found: &mut Findings) {
+    if parts.spec.store.as_ref().is_some_and(|store| store.encrypt.is_some()) {
+        let message = "only answers in Redis are encrypted, and this config has none, so they stay in the clear \
+                       in Envoy's memory; add `store.redis`, or remove `encrypt`";
+        let at = JsonPath::default().key("store").key("encrypt");
+        found.add(Kind::EncryptWithoutRedis, at, message);
     }
 }
 

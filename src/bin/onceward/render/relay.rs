@@ -1,0 +1,46 @@
+//! What a control plane must be told to put the relay behind its routers.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::options::{Gateway, Istio};
+
+#[derive(Default, Serialize)]
+pub(super) struct Placement {
+    /// Istio: the `EnvoyFilter` that holds the relay and the exit.
+    relay_resource: Option<String>,
+    /// Envoy Gateway: the listeners to patch, by the names that it gives them in Envoy.
+    relay_listeners: Vec<String>,
+}
+
+impl Placement {
+    /// Istio merges lists by appending, and Envoy rejects a router with two relays. So all configs
+    /// on one workload write the same resource, whose name comes from the selector alone.
+    pub(super) fn on_istio(flags: &Istio) -> Self {
+        let labels: BTreeMap<_, _> = flags.selector.iter().cloned().collect();
+        let workload = serde_json::json!([flags.sidecar, labels]).to_string();
+        let hash = Sha256::digest(workload);
+        let suffix: String = hash[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+        Self { relay_resource: Some(format!("onceward-relay-{suffix}")), ..Self::default() }
+    }
+
+    pub(super) fn on_gateway(flags: &Gateway, has_relay: bool) -> Result<Self, String> {
+        if has_relay && flags.listeners.is_empty() {
+            return Err("`detach` follows the route, so each listener needs the relay: \
+                        name the Gateway's listeners with --listener, as in --listener https"
+                .into());
+        }
+        let in_envoy = |name: &String| {
+            let port = name.strip_prefix("tcp-").map(|rest| rest.trim_end_matches("-quic"));
+            if name.contains('/') || port.is_some_and(|port| port.parse::<u16>().is_ok()) {
+                name.clone()
+            } else {
+                format!("{}/{}/{name}", flags.namespace, flags.gateway)
+            }
+        };
+        let relay_listeners = flags.listeners.iter().map(in_envoy).collect();
+        Ok(Self { relay_listeners, ..Self::default() })
+    }
+}
