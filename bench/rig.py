@@ -27,6 +27,8 @@ KIB_ANSWER = "x" * 1024
 
 REQUESTS = r"^http\.main\.downstream_rq_completed$"
 PROXIED = r"^cluster\.app\.upstream_rq_200$"
+# Even an idle relay has a cost, so only the rows that ask for it have one.
+_USUAL_SET_UP = {"workers": 1, "access_log": False, "relay": "none"}
 _WARM_UP_SECONDS = 2
 # A busy filter updates its counters four times a second.
 _COUNTERS_LAG_SECONDS = 0.4
@@ -176,10 +178,11 @@ def side_by_side(variants: Sequence[Variant]) -> Iterator[Rig]:
         upstream = stack.enter_context(start_upstream())
 
         def start(variant: Variant) -> Envoy:
-            config, options = variant.config, {"workers": 1, "access_log": False, **variant.options}
+            config, options = variant.config, {**_USUAL_SET_UP, **variant.options}
             if variant.redis:
                 assert isinstance(config, Mapping)
                 store = stack.enter_context(RedisServer(launcher=ON_LOAD_CORE)).store()
+                config = {**config, "store": {**store.section, **config.get("store", {})}}
                 config, options = store.configure(config, "bench"), store.set_up(options)
             return stack.enter_context(Envoy(config, upstream.port, **options))
 

@@ -23,6 +23,7 @@ _FILLABLE: dict[str, Any] = {
     "routes": [FILLER_ROUTE, direct_route("/fill", "ok")],
     "access_log": False,
     "workers": 1,
+    "relay": "none",
 }
 _ROOMY = {"store": {"max_memory": "1GiB"}}
 # A bucket that is full again needs no record, so this one refills too slowly for that.

@@ -1,5 +1,6 @@
 """The rows of the cost table: Onceward's peers, and the work that it has targets for."""
 
+import base64
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from .traffic import NEVER_REPEATS, Traffic
 PEERS_MODULE = ROOT / "dist/bench-peers.wasm"
 # No latch where limits read headers only.
 ALONE: dict[str, Any] = {"latch": "none"}
+WITH_RELAY: dict[str, Any] = {"relay": "same_vm"}
 API_KEY = {"attributes": {"api_key": {"header": "x-api-key"}}}
 KEYED = API_KEY | {"idempotency": {"scope": ["api_key"]}}
 LIMIT_HEADER = "x-ratelimit-remaining: "
@@ -52,6 +54,12 @@ def payment(size: int = 1024, distinct: int = NEVER_REPEATS) -> Traffic:
     headers = {"x-api-key": "client", "idempotency-key": "key-{n}", "content-type": "application/json"}
     body = json.dumps({"note": "x" * (size - len('{"note": ""}'))})
     return Traffic("POST", "/v1/payments", headers, body, distinct)
+
+
+def _itemised_payment() -> Traffic:
+    """The same KiB as 32 members out of order, since one long string would give a parser no work."""
+    members = {f"field_{n * 13 % 32:02}": "x" * 16 for n in range(32)}
+    return replace(payment(), body=json.dumps(members))
 
 
 def per_key(quota: int = 10_000, **fields: Any) -> dict[str, Any]:
@@ -130,8 +138,21 @@ def limit_row(name: str, title: str, config: Mapping[str, Any], **fields: Any) -
     return replace(usual, **fields)
 
 
+def _keyed_row(name: str, title: str, config: Mapping[str, Any], **fields: Any) -> Variant:
+    return replace(Variant(name, title, config, payment(), baseline="none-post", counted_by=STORED), **fields)
+
+
+def _keyed_with(**fields: Any) -> dict[str, Any]:
+    return KEYED | {"idempotency": {"scope": ["api_key"], **fields}}
+
+
+def _stored_through(cluster: str) -> list[str]:
+    return [rf"^cluster\.{cluster}\.upstream_rq_200$", outcome("operations", "stored")]
+
+
 TARGETS = [
     Variant("unmatched", "No rule matches, 500 routes", many_routes(500), options=ALONE, target=1.24),
+    Variant("idle-relay", "No rule matches, with a relay", many_routes(500), options=ALONE | WITH_RELAY),
     limit_row("window", "One limit, sliding window", per_key(), target=1.32),
     limit_row("bucket", "One limit, token bucket", per_key(algorithm="token_bucket"), target=1.32),
     limit_row("three", "Three limits, default headers", _three_limits(), target=1.50),
@@ -143,14 +164,25 @@ TARGETS = [
         counted_by=[outcome("limit_requests", "refused")],
         responds_with="429 Too Many Requests",
     ),
-    Variant(
-        "first",
-        "Keyed POST, first request",
-        KEYED,
-        payment(),
-        baseline="none-post",
-        target=1.70,
-        counted_by=STORED,
+    _keyed_row("first", "Keyed POST, first request", KEYED, target=1.70),
+    _keyed_row(
+        "parsed",
+        "Keyed POST of 32 JSON members, `compare.parsed`",
+        _keyed_with(compare={"parsed": True}),
+        traffic=_itemised_payment(),
+    ),
+    _keyed_row(
+        "detach-cluster",
+        "Keyed POST, detached to a named cluster",
+        _keyed_with(detach={"envoy_cluster": "detach"}),
+        counted_by=_stored_through("detach"),
+    ),
+    _keyed_row(
+        "detach-route",
+        "Keyed POST, detached along its route",
+        _keyed_with(detach=True),
+        options=WITH_RELAY,
+        counted_by=_stored_through("onceward_exit"),
     ),
     Variant(
         "replay",
@@ -163,6 +195,14 @@ TARGETS = [
         responds_with="idempotent-replayed: true",
     ),
     limit_row("redis", "One limit on Redis", per_key(), redis=True, target=1.80),
+    _keyed_row("first-redis", "Keyed POST on Redis", KEYED, redis=True),
+    _keyed_row(
+        "encrypt",
+        "Keyed POST on Redis, with `encrypt`",
+        KEYED | {"store": {"encrypt": {"keys_from_env": ["BENCH_KEY"]}}},
+        options={"environment": {"BENCH_KEY": base64.b64encode(bytes(range(32))).decode()}},
+        redis=True,
+    ),
 ]
 
 
