@@ -15,6 +15,8 @@ from harness.transports import CLUSTERS, PROTOCOLS, TRANSPORTS, every_transport
 
 SEED = int(os.environ.get("ENDINGS_SEED", "1"))
 ENDINGS = ("answer", "error", "hang-up", "timeout", "reset", "refused")
+# The endings that leave a call running, for each way to the upstream.
+OUTLIVES = {"routed": (), "detached": ("hang-up",), "relayed": ("hang-up", "timeout")}
 RETRY_ON = "5xx,reset,connect-failure,refused-stream"
 POLICIES = {
     "plain": {},
@@ -45,6 +47,7 @@ CONFIG = keyed() | {
         for cluster in CLUSTERS
         for length, seconds in TIMEOUTS.items()
     ]
+    + [{"match": f"relayed.{cluster}/{{path...}}", "idempotency": {"detach": True}} for cluster in CLUSTERS]
 }
 
 
@@ -96,8 +99,8 @@ def carry_out(api, upstream, case, proxies_continue):
     gate.open()
 
     retry = settled(api, **request())
-    is_detached = case.way == "detached" and not (expect and proxies_continue)
-    if case.ending in ("answer", "refused") or (case.ending == "hang-up" and is_detached):
+    outlived = () if expect and proxies_continue else OUTLIVES[case.way]
+    if case.ending in ("answer", "refused", *outlived):
         assert (retry.status, retry.replayed) == (200, case.ending != "refused")
         assert retry.body == upstream.runs(path)[0].answer
     else:
@@ -115,7 +118,7 @@ def test_no_operation_runs_twice_and_no_key_is_held_when_nothing_was_sent(
     api = start_envoy(
         store.configure(CONFIG, namespace), **store.set_up({"routes": ENVOY_ROUTES, "edit": edit})
     )
-    settings = (TRANSPORTS, PROTOCOLS, POLICIES, ("detached", "routed"))
+    settings = (TRANSPORTS, PROTOCOLS, POLICIES, OUTLIVES)
     cases = [Case(*fields) for fields in itertools.product(ENDINGS, *settings)]
     random.Random(SEED).shuffle(cases)
     with ThreadPoolExecutor(48) as clients:

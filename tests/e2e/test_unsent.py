@@ -21,6 +21,7 @@ def narrow(module_upstream, tmp_path_factory):
 
         def edit(bootstrap):
             clusters(bootstrap)
+            bootstrap.point("no-hosts")
             for name in ("tcp-http1", "unix-http1"):
                 limits = {"max_connections": 1, "max_pending_requests": 1}
                 bootstrap.cluster(name)["circuit_breakers"] = {"thresholds": [limits]}
@@ -62,6 +63,13 @@ def test_a_request_that_ends_in_the_clusters_queue_leaves_its_key_free(
     busy.response()
     retry = settled(api, **ORDER, headers=headers)
     assert (retry.status, retry.replayed, upstream.count("/")) == (200, False, 1)
+
+
+def test_a_first_request_that_finds_no_healthy_host_leaves_its_key_free(proxy, upstream, narrow):
+    api = proxy(keyed(), **narrow)
+    assert api.post(**ORDER, headers={"x-cluster": "no-hosts"}).status == 503
+    retry = settled(api, **ORDER, headers={"x-cluster": "app"})
+    assert (retry.status, retry.replayed, upstream.count()) == (200, False, 1)
 
 
 def test_a_detached_call_that_outwaits_its_timeout_in_the_queue_is_not_lost(proxy, upstream, narrow):

@@ -66,6 +66,7 @@ def _virtual_host() -> Json:
             _route("/sticky/", cluster="pool", hash_policy=[{"header": {"header_name": "x-session"}}]),
             _route("/any/", cluster="pool", auto_host_rewrite=True),
             _route("/subset/", cluster="pool", metadata_match=_in_zone(POOL[1])),
+            _route("/mirrored/", cluster="orders", request_mirror_policies=[{"cluster": "search"}]),
             _route("/original/", cluster="original"),
         ],
     }

@@ -1,0 +1,184 @@
+"""How a call that follows its route can end, and what becomes of its key."""
+
+import pytest
+
+from harness import Gate, Reply, eventually
+from harness.configs import limited, relayed
+from harness.redis_servers import reserve_port
+from harness.scenarios import hang_up, in_progress, relayed_calls, settled, stat
+
+ORDER = {"key": "k", "body": b"one order"}
+IN_PROGRESS = (409, "idempotency-in-progress")
+UNKNOWN = (410, "idempotency-outcome-unknown")
+REPORT = "x-onceward-exit-report"
+TIMED_OUT = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+TIMEOUTS = {
+    "route": {"timeout": "0.5s"},
+    "per_try": {"retry_policy": {"retry_on": "5xx,reset", "num_retries": 2, "per_try_timeout": "0.5s"}},
+    "idle": {"idle_timeout": "0.5s"},
+}
+ROUTES = [
+    {"match": {"prefix": f"/{name}"}, "route": {"cluster_header": "x-cluster", **fields}}
+    for name, fields in (TIMEOUTS | {"": {"timeout": "60s"}}).items()
+]
+each_protocol = pytest.mark.parametrize("cluster", ["app", "http2"])
+
+
+def to(cluster, **fields):
+    return ORDER | {"headers": {"x-cluster": cluster}} | fields
+
+
+@pytest.fixture(scope="module")
+def set_up(module_upstream):
+    with reserve_port() as closed:
+
+        def edit(bootstrap):
+            for name in ("http2", "narrow"):
+                bootstrap.point(name, module_upstream.port)
+            bootstrap.set_protocol("http2", http2_protocol_options={"max_concurrent_streams": 100})
+            bootstrap.cluster("narrow")["circuit_breakers"] = {"thresholds": [{"max_connections": 1}]}
+            bootstrap.point("refusing", closed.getsockname()[1])
+            bootstrap.point("empty")
+
+        yield {"routes": ROUTES, "edit": edit, "workers": 1}
+
+
+@pytest.mark.parametrize(
+    ("timeout", "cluster"), [("route", "app"), ("route", "http2"), ("per_try", "app"), ("idle", "app")]
+)
+def test_an_answer_that_comes_after_the_routes_timeout_is_stored(proxy, upstream, set_up, timeout, cluster):
+    api, request = proxy(relayed() | limited(9), **set_up), to(cluster, path=f"/{timeout}")
+    with in_progress(api, upstream, Reply(status=201), **request) as call:
+        first = call.response()
+        assert (first.status, first.headers["x-ratelimit-remaining"]) == (504, "8")
+        assert api.post(**request).problem == IN_PROGRESS
+    retry = settled(api, **request)
+    [run] = upstream.requests
+    assert (retry.status, retry.body, retry.replayed) == (201, run.answer, True)
+
+
+def test_a_handler_slower_than_the_calls_timeout_is_not_run_again(proxy, upstream, set_up):
+    config = relayed(timeout="1s")
+    config["idempotency"]["unknown_on"] = []
+    api = proxy(config, **set_up)
+    with in_progress(api, upstream, **to("app")) as call:
+        first = call.response()
+        assert (first.status, REPORT in first.headers) == (504, False)
+        eventually(lambda: upstream.runs()[0].closed, "Envoy to drop the call")
+    assert [settled(api, **to("app")).problem for _ in range(2)] == [UNKNOWN] * 2
+    assert upstream.count() == 1
+
+
+@pytest.mark.parametrize("cluster", ["refusing", "empty", "not_defined"])
+def test_a_request_that_reaches_no_host_leaves_its_key_free(proxy, upstream, set_up, cluster):
+    api = proxy(relayed(), **set_up)
+    keyed, plain = api.post(**to(cluster)), api.post(**to(cluster, key=None))
+    assert (keyed.status, keyed.body) == (503, plain.body)
+    retry = settled(api, **to("app"))
+    assert (retry.status, retry.replayed, upstream.count()) == (200, False, 1)
+
+
+def test_a_stream_that_the_upstream_refuses_leaves_its_key_free(proxy, upstream, set_up):
+    upstream.script(Reply(reset="refused"), Reply())
+    api = proxy(relayed(), **set_up)
+    assert [api.post(**to("http2")).status, settled(api, **to("http2")).status] == [503, 200]
+
+
+@each_protocol
+@pytest.mark.parametrize("reset", ["before_headers", "halfway"])
+def test_a_handler_whose_connection_breaks_is_not_run_again(proxy, upstream, set_up, cluster, reset):
+    upstream.script(Reply(reset=reset), Reply())
+    config = relayed()
+    config["idempotency"]["unknown_on"] = []
+    api = proxy(config, **set_up)
+    first = api.post(**to(cluster))
+    assert first.status in (410, 502, 503)
+    assert REPORT not in first.headers
+    assert (settled(api, **to(cluster)).problem, upstream.count()) == (UNKNOWN, 1)
+
+
+@pytest.mark.parametrize(("unknown_on", "verdict"), [([], (200, None)), ([503], UNKNOWN)])
+def test_the_upstreams_own_503_is_judged_by_the_status_lists(proxy, upstream, set_up, unknown_on, verdict):
+    upstream.script(Reply(status=503, body=b"busy"), Reply())
+    config = relayed()
+    config["idempotency"]["unknown_on"] = unknown_on
+    api = proxy(config, **set_up)
+    first = api.post(**to("app"))
+    assert (first.status, first.body) == (503, b"busy")
+    assert settled(api, **to("app")).problem == verdict
+
+
+@each_protocol
+def test_an_upstream_cannot_pass_for_the_exit_and_free_its_key(proxy, upstream, set_up, cluster):
+    forged = [(REPORT, "0 upstream_reset_before_response_started{remote_connection_failure}")] * 2
+    upstream.script(Reply(status=503, headers=forged), Reply(status=201, headers=forged), Reply())
+    api = proxy(relayed(), **set_up)
+    failed, created = (api.post(**to(cluster, key=key)) for key in ("failed", "created"))
+    assert (failed.status, created.status) == (503, 201)
+    assert settled(api, **to(cluster, key="failed")).problem == UNKNOWN
+    assert (replay := settled(api, **to(cluster, key="created"))).replays(created)
+    assert not any(REPORT in response.headers for response in (failed, created, replay))
+    assert upstream.count() == 2
+
+
+@pytest.mark.parametrize(
+    ("cluster", "farewell"), [("app", b""), ("app", TIMED_OUT), ("http2", b"")], ids=["close", "408", "http2"]
+)
+@pytest.mark.parametrize("http2", [False, True], ids=["http1_client", "http2_client"])
+def test_a_service_may_end_the_held_connection(proxy, upstream, set_up, cluster, farewell, http2):
+    api, request = proxy(relayed() | limited(9), **set_up), to(cluster, http2=http2)
+    held = f"cluster.{cluster}.upstream_rq_active"
+    with in_progress(api, upstream, Reply(status=201, headers={"x-order": "7"}), **request) as call:
+        assert stat(api, held) == 2
+        assert upstream.close_idle_connections(farewell)
+        eventually(lambda: stat(api, held) == 1, "Envoy to lose the held connection")
+        assert api.post(**request).problem == IN_PROGRESS
+    first = call.response()
+    [run] = upstream.requests
+    assert (first.status, first.body, first.complete) == (201, run.answer, True)
+    assert (first.headers["x-order"], first.headers["x-ratelimit-limit"]) == ("7", "9")
+    assert settled(api, **request).replays(first)
+
+
+def test_the_calls_timeout_bounds_a_client_whose_held_connection_is_gone(proxy, upstream, set_up):
+    api = proxy(relayed(timeout="1s"), **set_up)
+    with in_progress(api, upstream, **to("app")) as call:
+        upstream.close_idle_connections()
+        assert call.response().status == 504
+    assert (settled(api, **to("app")).problem, upstream.count()) == (UNKNOWN, 1)
+
+
+def test_a_cluster_with_one_connection_takes_keyed_requests_in_turn(proxy, upstream, set_up):
+    upstream.script(Reply(gate=(gate := Gate())))
+    api = proxy(relayed(), **set_up)
+    calls = [api.start("POST", **to("narrow", key=f"k{n}", path=f"/{n}")) for n in range(5)]
+    upstream.wait_for_run()
+    eventually(lambda: stat(api, "cluster.narrow.upstream_rq_pending_active") == 4, "the others to queue")
+    assert upstream.count() == 1
+    gate.open()
+    answers = [[call.response().body] for call in calls]
+    assert answers == [[run.answer for run in upstream.runs(f"/{n}")] for n in range(5)]
+
+
+@pytest.mark.parametrize("ending", ["hang-up", "timeout"])
+def test_a_request_that_ends_in_the_clusters_queue_leaves_its_key_free(proxy, upstream, set_up, ending):
+    api = proxy(relayed(), **set_up)
+    request, calls = to("narrow", path="/route" if ending == "timeout" else "/"), relayed_calls(api)
+    with in_progress(api, upstream, **to("narrow", key=None, path="/busy")) as busy:
+        call = api.start("POST", **request)
+        if ending == "timeout":
+            assert call.response().status == 504
+        else:
+            eventually(lambda: stat(api, "cluster.narrow.upstream_rq_pending_active"), "a queued request")
+            hang_up(api, call)
+    assert (busy.response().status, relayed_calls(api)) == (200, calls)
+    retry = settled(api, **request)
+    assert (retry.status, retry.replayed, upstream.count(request["path"])) == (200, False, 1)
+
+
+def test_a_releasing_status_frees_the_key_with_the_client_gone(proxy, upstream, set_up):
+    api = proxy(relayed(), **set_up)
+    with in_progress(api, upstream, Reply(status=500), **to("app")) as call:
+        hang_up(api, call)
+    retry = settled(api, **to("app"))
+    assert (retry.status, retry.replayed, upstream.count()) == (200, False, 2)
