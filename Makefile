@@ -22,7 +22,7 @@ help: ## List the targets
 # a request's path of small functions: this threshold saves 3% of its CPU time, for 10% more code.
 build: ## Build the module, dist/onceward.wasm
 	$(CARGO) rustc --locked --release $(WASM) --crate-type cdylib -- \
-		-C link-arg=--compress-relocations -C llvm-args=-inline-threshold=150
+		-C link-arg=--compress-relocations -C llvm-args=-inline-threshold=100
 	mkdir -p dist
 	cp "$${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/release/onceward.wasm" dist/
 

@@ -5,7 +5,7 @@
 //! client can mark a request, and the two may be in different VMs.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext};
@@ -59,9 +59,9 @@ fn report(filter: Address) {
 #[derive(Default)]
 pub(super) struct Holder {
     queue: OnceCell<u32>,
-    held: RefCell<BTreeSet<u32>>,
+    held: RefCell<HashSet<u32>>,
     /// Those that are not yet reported, each with its filter and the ticks that it has waited.
-    connecting: RefCell<BTreeMap<u32, (Address, u32)>>,
+    connecting: RefCell<HashMap<u32, (Address, u32)>>,
 }
 
 impl Holder {

@@ -119,3 +119,77 @@ impl fmt::Debug for Keyring {
         write!(f, "{} keys", self.keys.len())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::headers::Headers;
+
+    const OLD: &[u8] = b"AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
+    const NEW: &[u8] = b" /wECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8\n";
+    const ID: Digest = [1; 16];
+
+    fn keyring(namespace: &str, keys: &[&[u8]]) -> Keyring {
+        let mut keyring = Keyring::new(namespace);
+        keys.iter().for_each(|key| keyring.add(key).unwrap());
+        keyring
+    }
+
+    fn plain() -> (Receipt, Option<StoredResponse>) {
+        let headers = Headers::from_iter([(":status", "201"), ("location", "/1")]);
+        (Receipt::new(Default::default(), &headers), Some(StoredResponse(b"\0paid".into())))
+    }
+
+    fn sealed_by(keyring: &Keyring) -> (Receipt, Option<StoredResponse>) {
+        let (mut receipt, response) = plain();
+        let response = keyring.seal(&ID, &mut receipt, response, || 7);
+        (receipt, response)
+    }
+
+    fn open(
+        keyring: &Keyring,
+        id: Digest,
+        (mut receipt, response): (Receipt, Option<StoredResponse>),
+    ) -> Result<(Receipt, Option<StoredResponse>), Unopened> {
+        let response = keyring.open(&id, &mut receipt, response)?;
+        Ok((receipt, response))
+    }
+
+    #[test]
+    fn a_seal_opens_only_with_its_key_and_in_its_own_record() {
+        let (old, both) = (keyring("shop", &[OLD]), keyring("shop", &[NEW, OLD]));
+        assert_eq!(open(&both, ID, sealed_by(&old)), Ok(plain()));
+        assert_eq!(open(&old, ID, sealed_by(&both)), Err(Unopened::UnknownKey));
+        assert_eq!(open(&old, [2; 16], sealed_by(&old)), Err(Unopened::BrokenSeal));
+        assert_eq!(open(&keyring("other", &[OLD]), ID, sealed_by(&old)), Err(Unopened::BrokenSeal));
+        let (receipt, response) = sealed_by(&old);
+        assert_eq!(
+            open(&old, ID, (Receipt { status: 200, ..receipt }, response)),
+            Err(Unopened::BrokenSeal)
+        );
+    }
+
+    #[test]
+    fn no_byte_of_a_sealed_response_can_change() {
+        let keyring = keyring("shop", &[OLD]);
+        let (receipt, response) = sealed_by(&keyring);
+        for index in 0..response.as_ref().unwrap().0.len() {
+            let mut changed = response.clone().unwrap();
+            changed.0[index] ^= 1;
+            assert!(open(&keyring, ID, (receipt.clone(), Some(changed))).is_err(), "{index}");
+        }
+    }
+
+    #[test]
+    fn with_no_key_nothing_is_kept() {
+        let (receipt, response) = sealed_by(&keyring("shop", &[]));
+        assert_eq!((receipt.location, response), (None, None));
+    }
+
+    #[test]
+    fn a_key_of_another_length_is_refused() {
+        for text in ["", "AAECAwQFBgcICQoLDA0ODw==", &"00".repeat(32), "not base64"] {
+            assert_eq!(Keyring::new("shop").add(text.as_bytes()), None, "{text}");
+        }
+    }
+}

@@ -73,16 +73,22 @@ fn sorted(kind: u8, mut fields: Vec<Field>, ignore: &[Pointer]) -> Vec<u8> {
             !matches!(name.strip_prefix(ignored.as_bytes()), Some([] | [b'[', ..]))
         });
     }
-    // A stable sort, so that repeated names keep their order.
-    fields.sort_by(|(a, _), (b, _)| list_name(a).cmp(list_name(b)));
     let mut out = vec![kind];
-    for (name, value) in &fields {
+    for index in order(fields.iter().map(|(name, _)| list_name(name))) {
+        let (name, value) = &fields[index];
         push_text(&mut out, b'&', name);
         if let Some(value) = value {
             push_text(&mut out, b'=', value);
         }
     }
     out
+}
+
+/// The positions of `names`, sorted by name. Repeated names keep their order.
+fn order<'a>(names: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item = usize> {
+    let mut sorted: Vec<_> = names.zip(0..).collect();
+    sorted.sort_unstable();
+    sorted.into_iter().map(|(_, index)| index)
 }
 
 /// Rails and PHP build one list from `a[][x]`, `a[][y]` and `a[]`, so those count as one name.

@@ -18,8 +18,14 @@ pub(super) const SERVICE_TIME: &str = "x-envoy-upstream-service-time";
 const POOL_WAIT: &str = "upstream\0cx_pool_ready_duration";
 /// The response flag UF.
 const CONNECTION_FAILED: u64 = 0x20;
-/// A full queue, and HTTP/2's promise that a stream was not processed.
-const UNSENT_DETAILS: [&str; 2] = [
+/// The router's refusals before it has a host, a full queue, and HTTP/2's promise that a stream was
+/// not processed.
+const UNSENT_DETAILS: [&str; 7] = [
+    "no_healthy_upstream",
+    "cluster_not_found",
+    "maintenance_mode",
+    "drop_overload",
+    "unconditional_drop_overload",
     "upstream_reset_before_response_started{overflow",
     "upstream_reset_before_response_started{remote_refused_stream_reset",
 ];

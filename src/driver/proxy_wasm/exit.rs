@@ -56,9 +56,26 @@ pub(super) fn headers(routed: &Routed, rule: &Detach) -> Headers {
     call
 }
 
+/// How to read the response to the call for `routed`.
+///
+/// The callout's router always adds its service time. A request with no expected timeout may have
+/// come through a router that suppresses Envoy's headers, so its response gets none either.
+pub(super) fn reader(routed: &Routed) -> fn(Option<Message>) -> CallResult {
+    if routed.headers.has(EXPECTED_TIMEOUT) {
+        return call_result;
+    }
+    |response| {
+        let mut result = call_result(response);
+        if let CallResult::Response { headers, .. } = &mut result {
+            *headers = headers.without(|name| name == SERVICE_TIME.as_bytes());
+        }
+        result
+    }
+}
+
 /// To the callout, the exit's own 503 looks like the upstream's. The exit takes the report off any
 /// response of the upstream, so that cannot be forged.
-pub(super) fn call_result(response: Option<Message>) -> CallResult {
+fn call_result(response: Option<Message>) -> CallResult {
     let (headers, body) = match evidence::call_result(response) {
         CallResult::Response { headers, body } => (headers, body),
         failure => return failure,

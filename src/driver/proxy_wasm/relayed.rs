@@ -4,7 +4,7 @@
 //! the router made of it. It starts only on the relay's report, so the two never both run.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 
 use super::platform::{Message, Routed, StreamId};
 use super::stream::{Phase, WasmStream};
@@ -22,7 +22,7 @@ const MAX_LOGGED_CLUSTERS: usize = 64;
 /// One worker's dealings with the relay.
 #[derive(Default)]
 pub(super) struct Relayed {
-    awaited: RefCell<BTreeMap<StreamId, Promise<Routed>>>,
+    awaited: RefCell<HashMap<StreamId, Promise<Routed>>>,
     logged_clusters: RefCell<BTreeSet<Vec<u8>>>,
 }
 
@@ -61,7 +61,7 @@ impl WasmStream {
             let request = Message { headers: exit::headers(&routed, rule), body };
             let (calls, timeout) = (&self.worker.calls, detach::callout_timeout(rule));
             if let Some(call) =
-                calls.start(&rule.envoy_cluster, request, timeout, exit::call_result).await
+                calls.start(&rule.envoy_cluster, request, timeout, exit::reader(&routed)).await
             {
                 self.phase.replace(Phase::Relayed);
                 return Ok(call);

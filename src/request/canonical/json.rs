@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use super::push_text;
+use super::{order, push_text};
 use crate::request::body::Pointer;
 
 /// Bounds the stack, and how often sorting moves a byte.
@@ -57,13 +57,11 @@ impl<'a> Writer<'a> {
             let (name, from) = (self.string()?, self.out.len());
             push_text(&mut self.out, b':', name.as_bytes());
             self.child(&name, from, ignored, depth)?;
-            members.push(from - start..self.out.len() - start);
+            members.push((name, from - start..self.out.len() - start));
         }
         let written = self.out.split_off(start);
-        // A stable sort, so that repeated names keep their order.
-        members.sort_by_key(|member| name_of(&written[member.clone()]));
-        for member in members {
-            self.out.extend_from_slice(&written[member]);
+        for index in order(members.iter().map(|(name, _)| name.as_bytes())) {
+            self.out.extend_from_slice(&written[members[index].1.clone()]);
         }
         self.bracket()
     }
@@ -125,10 +123,4 @@ impl<'a> Writer<'a> {
         (taken, self.rest) = self.rest.split_at_checked(length)?;
         Some(taken)
     }
-}
-
-/// The name at the start of a written member. One that was taken back has none.
-fn name_of(member: &[u8]) -> Option<&[u8]> {
-    let (length, rest) = member.get(1..)?.split_first_chunk()?;
-    rest.get(..u32::from_le_bytes(*length) as usize)
 }

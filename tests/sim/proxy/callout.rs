@@ -9,10 +9,27 @@ use super::host::Root;
 
 impl Root {
     pub fn call_upstream(&self, token: u32, headers: &Headers, body: &[u8], timeout: Millis) {
-        let world = self.world();
         // The call has its connection at once, so the shorter of its timeouts applies.
         let per_try = headers.get("x-envoy-upstream-rq-per-try-timeout-ms");
-        let timeout = per_try.map_or(timeout, |it| str::from_utf8(it).unwrap().parse().unwrap());
+        self.send(token, headers, body, per_try.map_or(timeout, number), made_up);
+    }
+
+    pub fn call_exit(&self, token: u32, headers: &Headers, body: &[u8]) {
+        assert_eq!(headers.all("x-onceward-exit-cluster").collect::<Vec<_>>(), [b"app"]);
+        assert!(headers.has("x-routed"), "the call skips the route");
+        let timeout = headers.get("x-onceward-exit-x-envoy-upstream-rq-timeout-ms");
+        self.send(token, headers, body, number(timeout.unwrap()), made_up_by_exit);
+    }
+
+    fn send(
+        &self,
+        token: u32,
+        headers: &Headers,
+        body: &[u8],
+        timeout: Millis,
+        made_up: fn(&str, &str) -> Message,
+    ) {
+        let world = self.world();
         let id = str::from_utf8(headers.get("x-trip").unwrap()).unwrap();
         let (trip, size) = (world.trip(id.parse().unwrap()), body.len() as u64);
         let handler = &trip.plan.handler;
@@ -45,4 +62,18 @@ impl Root {
 
 pub fn made_up(status: &str, body: &str) -> Message {
     Message { headers: Headers::from_iter([(":status", status)]), body: body.into() }
+}
+
+/// The callout takes the exit's own reply for an upstream's.
+fn made_up_by_exit(status: &str, body: &str) -> Message {
+    let mut message = made_up(status, body);
+    let report = if body.ends_with("failure") { "0 no_connection" } else { "200 broken" };
+    message
+        .headers
+        .extend([("x-envoy-upstream-service-time", "1"), ("x-onceward-exit-report", report)]);
+    message
+}
+
+fn number(text: &[u8]) -> Millis {
+    str::from_utf8(text).unwrap().parse().unwrap()
 }

@@ -11,6 +11,7 @@ use onceward::headers::Headers;
 use onceward::reply::Reply;
 
 use super::Trip;
+use super::relay::Relay;
 use super::stream::{Gate, Latch, Stream};
 use super::world::World;
 
@@ -165,6 +166,7 @@ impl Streams for Root {
 
     fn set_headers(&self, id: StreamId, side: Side, new: &Headers) {
         self.with_headers(id, side, |headers| *headers = new.clone());
+        self.with_stream(id, |mut stream| stream.has_new_headers = !stream.has_replied);
     }
 
     fn add_header(&self, id: StreamId, side: Side, name: &[u8], value: &[u8]) {
@@ -226,6 +228,20 @@ impl Streams for Root {
             self.world().later(&self.trip(id), 0, World::unlatch);
         }
     }
+
+    fn ask_relay(&self, id: StreamId) {
+        self.with_stream(id, |mut stream| stream.relay = Relay::Asked);
+    }
+
+    fn is_at_relay(&self, id: StreamId) -> bool {
+        self.with_stream(id, |stream| stream.relay == Relay::Holding)
+    }
+
+    fn release_relay(&self, id: StreamId) {
+        assert!(self.is_at_relay(id), "the relay is to release what it does not hold");
+        self.with_stream(id, |mut stream| stream.relay = Relay::Released);
+        self.world().later(&self.trip(id), 0, World::let_go);
+    }
 }
 
 impl Platform for Root {
@@ -239,6 +255,7 @@ impl Platform for Root {
         let token = self.world().moment().step as u32;
         match cluster {
             "detach" => self.call_upstream(token, headers, body, timeout),
+            "onceward_exit" if self.world().setup.has_exit => self.call_exit(token, headers, body),
             "redis_bridge" => self.call_redis(token, body, timeout),
             _ => return None,
         }

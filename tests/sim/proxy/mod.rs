@@ -9,6 +9,7 @@ mod memory;
 mod plain;
 mod plan;
 mod redis;
+mod relay;
 mod stream;
 mod trip;
 mod world;
@@ -20,7 +21,7 @@ use onceward::Millis;
 use serde_json::Value;
 
 pub use bridge::Mishap;
-pub use plan::{Failure, Framing, Grpc, Handler, Plan, Transfer, Upstream};
+pub use plan::{Cluster, Failure, Framing, Grpc, Handler, Plan, Transfer, Upstream};
 pub use redis::Redis;
 pub use trip::{Moment, Response, Story, Trip};
 pub use world::{Driver, Setup, compile};

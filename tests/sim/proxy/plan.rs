@@ -17,6 +17,7 @@ pub struct Plan {
     /// When Envoy gives up and answers by itself.
     pub timeout: Option<Millis>,
     pub upstream: Upstream,
+    pub cluster: Cluster,
     /// Whether it has a key or an id, so that the router must not retry it.
     pub is_protected: bool,
     pub handler: Handler,
@@ -30,6 +31,17 @@ pub enum Upstream {
     UnixSocket,
     /// Envoy says nothing at all.
     Unknown,
+}
+
+/// What becomes of a request that the filter has asked the relay to hold.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cluster {
+    /// It has filters of its own, so the relay never sees the request.
+    pub bypasses_relay: bool,
+    /// How long the held request waits for its connection.
+    pub connects_in: Millis,
+    /// When the upstream closes that connection for being idle.
+    pub closes_idle: Option<Millis>,
 }
 
 /// Where a gRPC handler puts its status.

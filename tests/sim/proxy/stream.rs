@@ -11,6 +11,7 @@ use onceward::reply::Reply;
 
 use super::host::{Callback, Root};
 use super::plan::Piece;
+use super::relay::Relay;
 use super::world::World;
 use super::{Failure, Framing, Grpc, Transfer, Trip};
 
@@ -20,13 +21,18 @@ const BUFFER_LIMIT: usize = 32 << 10;
 #[derive(Default)]
 pub struct Stream {
     pub latch: Latch,
+    pub relay: Relay,
+    /// The request's headers as they left the filter.
+    pub sent: Headers,
     /// How many times the router has tried.
     pub attempts: u64,
     pub is_connected: bool,
     pub may_retry: bool,
     pub has_replied: bool,
+    /// The filter has replaced the headers of a response that was not its own reply.
+    pub has_new_headers: bool,
     pub is_done: bool,
-    root: Option<Rc<Root>>,
+    pub root: Option<Rc<Root>>,
     exchange: Option<Rc<Exchange>>,
     lanes: [Lane; 2],
     /// The request's body as it left the filter, and whether it has ended.
@@ -234,9 +240,16 @@ impl World {
             (Side::Request, Gate::HeadersPaused) => {
                 trip.stream.borrow_mut().may_retry =
                     headers.get("x-envoy-max-retries") != Some(b"0");
+                trip.stream.borrow_mut().sent = headers;
                 self.route(trip);
             }
-            (Side::Response, Gate::HeadersPaused) => trip.note().response.headers = headers,
+            (Side::Response, Gate::HeadersPaused) => {
+                // The filter may have turned Envoy's reply into that of its call.
+                if trip.stream.borrow().has_new_headers {
+                    trip.note().response.details = "onceward.detached";
+                }
+                trip.note().response.headers = headers;
+            }
             _ => {}
         }
         match side {
@@ -277,12 +290,15 @@ impl World {
             return trip.stream.borrow_mut().latch = Latch::Holding;
         }
         let is_itself = latch != Latch::Marked;
-        trip.note().admitted = is_itself.then(|| self.moment());
         trip.stream.borrow_mut().attempts = 1;
         assert!(
             !(trip.stream.borrow().may_retry && trip.plan.is_protected),
             "the route may retry an operation"
         );
+        if trip.stream.borrow().relay == Relay::Asked && !trip.plan.cluster.bypasses_relay {
+            return self.hold_at_relay(trip);
+        }
+        trip.note().admitted = is_itself.then(|| self.moment());
         if handler.failure == Some(Failure::NoConnection) {
             return self.later(trip, 1, |world, trip| world.fail(trip, 503, "no_connection"));
         }
@@ -296,6 +312,11 @@ impl World {
     pub(super) fn unlatch(&self, trip: &Rc<Trip>) {
         assert_eq!(trip.stream.borrow().latch, Latch::Holding);
         trip.stream.borrow_mut().latch = Latch::Released;
+        self.let_go(trip);
+    }
+
+    /// Routes a request that the latch or the relay has held.
+    pub(super) fn let_go(&self, trip: &Rc<Trip>) {
         if !trip.is_stopped(Side::Request) {
             self.route(trip);
             self.upload(trip, &[], false);
@@ -306,6 +327,9 @@ impl World {
         let mut stream = trip.stream.borrow_mut();
         stream.passed.0.extend_from_slice(bytes);
         stream.passed.1 |= is_last;
+        if stream.relay == Relay::Holding {
+            return;
+        }
         let (body, has_ended) = &stream.passed;
         if trip.story().has_run {
             assert!(trip.plan.body.starts_with(body), "the upstream gets another body");
@@ -351,7 +375,7 @@ impl World {
     }
 
     /// Envoy's own answer.
-    fn fail(&self, trip: &Rc<Trip>, status: u16, details: &'static str) {
+    pub(super) fn fail(&self, trip: &Rc<Trip>, status: u16, details: &'static str) {
         if !trip.is_answered() {
             let (headers, body) = (Headers::default(), details.into());
             self.reply(trip, Reply { status, headers, body, grpc_status: None, details });

@@ -32,6 +32,7 @@ pub struct Setup {
     pub seed: u64,
     pub threads: usize,
     pub has_latch: bool,
+    pub has_exit: bool,
     /// The chance that other threads run between a read of shared data and its write.
     pub races: f32,
     /// The chance that a write loses to one that changed nothing.
@@ -50,6 +51,7 @@ impl Default for Setup {
             seed: 0,
             threads: 4,
             has_latch: true,
+            has_exit: true,
             races: 0.5,
             lost_writes: 0.2,
             redis: None,

@@ -12,6 +12,7 @@ mod memory;
 mod namespaces;
 mod overload;
 mod redis;
+mod relay;
 mod retries;
 mod silence;
 mod work;

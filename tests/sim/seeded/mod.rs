@@ -1,6 +1,7 @@
 //! Random histories, and the plain models that they are held against.
 
 mod busy;
+mod compare;
 mod limit_model;
 mod limits;
 mod operation_model;

@@ -10,13 +10,14 @@ use super::limit_model::{REFUNDED, Rule};
 use super::operation_model::{Excuses, Model};
 use super::{Census, for_seeds, one_in, pick};
 use crate::proxy::{
-    DETACH_TIMEOUT, Driver, Failure, Framing, Grpc, HOUR, Handler, Plan, Redis, SECOND, Setup, Sim,
-    Transfer, Upstream,
+    Cluster, DETACH_TIMEOUT, Driver, Failure, Framing, Grpc, HOUR, Handler, Plan, Redis, SECOND,
+    Setup, Sim, Transfer, Upstream,
 };
 
 const LEASE: Millis = 2 * SECOND;
 const MAX_BODY: usize = 8 << 10;
-const PATHS: [&str; 6] = ["/plain", "/detached", "/by-id", "/by-email", "/by-id", "/grpc"];
+const PATHS: [&str; 8] =
+    ["/plain", "/detached", "/routed", "/by-id", "/by-id", "/routed", "/by-email", "/grpc"];
 const VERDICTS: [&str; 12] = [
     "via_upstream",
     "detached",
@@ -71,6 +72,7 @@ fn history(rng: &mut Rng, driver: Driver, redis: Option<Rc<Redis>>, census: &mut
         seed: rng.u64(..),
         threads: rng.usize(1..=4),
         has_latch: excuses.has_latch,
+        has_exit: !one_in(rng, 8),
         mishaps: if excuses.is_store_failing { 0.1 } else { 0.0 },
         redis,
         ..Setup::default()
@@ -146,12 +148,16 @@ fn config(rng: &mut Rng, rules: &[Rule; 2], excuses: &Excuses, has_redis: bool) 
         "limits": [rules[0].config()],
         "idempotency": {
             "scope": ["user"], "ttl": "1h", "lease": format!("{LEASE}ms"),
+            "compare": { "parsed": rng.bool() },
             "wait": pick(rng, &["0s", "0s", "500ms"]), "max_response": size(excuses.max_response),
         },
         "routes": [
             { "match": "/detached", "idempotency": { "detach": {
                 "envoy_cluster": "detach", "timeout": format!("{DETACH_TIMEOUT}ms"),
                 "max_request": size(MAX_BODY),
+            } } },
+            { "match": "/routed", "idempotency": { "detach": {
+                "timeout": format!("{DETACH_TIMEOUT}ms"), "max_request": size(pick(rng, &[MAX_BODY, 1024])),
             } } },
             { "match": "/by-email", "limits": [rules[1].config()] },
             { "match": "/by-id", "dedupe": {
@@ -192,6 +198,11 @@ fn misbehaving(plan: Plan, rng: &mut Rng, driver: Driver, excuses: &Excuses) -> 
     let grpc = plan.handler.grpc.map(|_| pick(rng, &[Grpc::InHeaders, Grpc::InTrailers]));
     let plan = Plan {
         upstream: pick(rng, upstreams),
+        cluster: Cluster {
+            bypasses_relay: one_in(rng, 8),
+            connects_in: pick(rng, &[0, 0, 1, 2, 20]),
+            closes_idle: one_in(rng, 5).then(|| moment(rng)),
+        },
         upload: transfer(rng),
         leaves: one_in(rng, 5).then(|| moment(rng)),
         timeout: one_in(rng, 12).then(|| moment(rng)),

@@ -6,7 +6,8 @@ use fastrand::Rng;
 use onceward::config::Config;
 use onceward::headers::Headers;
 use onceward::idempotency::{
-    Command, Fingerprint, Found, Kind, Operation, Outcome, Receipt, StoredResponse,
+    Command, Compare, Fingerprint, FirstRequest, Found, Kind, Operation, Outcome, Receipt,
+    StoredResponse,
 };
 use onceward::metrics::Metrics;
 use onceward::rate_limit::{Algorithm, Budget, Limit};
@@ -134,8 +135,22 @@ fn outcome(rng: &mut Rng) -> Outcome {
     let response = Headers::from_iter([(":status", rng.u16(200..500).to_string())]);
     let answer =
         rng.bool().then(|| StoredResponse((0..rng.usize(1..40)).map(|_| rng.u8(..)).collect()));
-    let done = Outcome::Done(Receipt::new(Fingerprint::default(), &response), answer);
+    let compare =
+        Compare { parsed: rng.bool(), headers: vec!["account".into()], ..Compare::default() };
+    let comparison = rng.bool().then(|| Box::new(compare.of(&Headers::default(), b"{}")));
+    let done = Outcome::Done(
+        Receipt { comparison, ..Receipt::new(Fingerprint::default(), &response) },
+        answer,
+    );
     if one_in(rng, 3) { Outcome::Unknown } else { done }
+}
+
+fn first(rng: &mut Rng) -> FirstRequest {
+    FirstRequest {
+        seen: rng.bool().then(|| rng.u64(..)),
+        request_id: (0..rng.usize(..=64)).map(|_| rng.u8(..)).collect(),
+        sorted_head: rng.bool().then(|| [rng.u8(..); 16]),
+    }
 }
 
 #[test]
@@ -149,7 +164,10 @@ fn records_move_alike() {
             let (ttl, lease) = (pick(rng, &[500, 2000, 5000]), pick(rng, &[500, 1000]));
             let command = match rng.u32(..15) {
                 _ if claims.is_empty() => Command::Claim { ttl, lease, retry_unknown: false },
-                0..4 => Command::Claim { ttl, lease, retry_unknown: rng.bool() },
+                0 => Command::Claim { ttl, lease, retry_unknown: rng.bool() },
+                1..4 => {
+                    Command::ClaimAs { ttl, lease, retry_unknown: rng.bool(), first: first(rng) }
+                }
                 4..6 => Command::Renew { lease },
                 6 => Command::Release,
                 7 => Command::Abandon,
@@ -157,7 +175,7 @@ fn records_move_alike() {
                 8 => Command::Bind { ttl, outcome: outcome(rng) },
                 _ => Command::Finish { ttl, outcome: outcome(rng) },
             };
-            let operation = if let Command::Claim { .. } = command {
+            let operation = if let Command::Claim { .. } | Command::ClaimAs { .. } = command {
                 let (id, head) = ([rng.u8(..2); 16], [pick(rng, &[0, 0, 0, 1]); 16]);
                 claims.push(Operation { kind: Kind::Key, id, head, owner });
                 claims[claims.len() - 1]
