@@ -75,7 +75,7 @@ def deduped(**fields):
         (keyed(detach="yes"), False),
         (keyed(detach={"cluster": "app"}), False),
         (keyed(compare={"parsed": "yes"}), False),
-        (keyed(replay_cookies=["a b"]), False),
+        (keyed(replay_cookies="sid"), False),
         (deduped(on_missing="skip"), False),
         ({"store": {"encrypt": {}}}, False),
         ({"store": {"encrypt": {"keys_from_env": ["$KEY"]}}}, False),
