@@ -107,6 +107,15 @@ def test_a_shadow_limit_counts_what_it_would_refuse(proxy, namespace):
     }
 
 
+def test_requests_with_no_id_are_counted_by_route_and_cause(proxy, namespace):
+    route = {"name": "hooks", "match": "POST /", "dedupe": {"by": ["id"]}}
+    api = proxy({"attributes": {"id": {"body": "/id"}}, "routes": [route]})
+    requests = [{"json": {"id": 1}}, {"json": {}}, {"json": {}}, {"body": b"{"}]
+    assert [api.post(**request).status for request in requests] == [200, 200, 200, 400]
+    expected = {("hooks", "missing"): 2, ("hooks", "unreadable"): 1}
+    eventually(lambda: counts(api, "onceward_unidentified_total", namespace, "route", "cause") == expected)
+
+
 def test_the_access_log_gives_the_reason_for_each_local_reply(proxy, upstream):
     api = proxy(CONFIG)
     send_traffic(api, upstream)
@@ -139,9 +148,16 @@ def test_a_small_store_reports_its_size_and_the_answers_it_gives_up(start_envoy,
     assert 0 < used <= budget
 
 
+def test_the_manual_says_what_to_do_about_each_alert():
+    [group] = yaml.safe_load((ROOT / "envoy/alerts.yaml").read_text())["groups"]
+    documented = re.findall(r"`(Onceward[A-Z]\w+)`", (ROOT / "docs/operations.md").read_text())
+    assert set(documented) == {rule["alert"] for rule in group["rules"]}
+
+
 def test_every_alert_rule_selects_series_that_exist(start_envoy, upstream, redis):
     config = redis.configure(CONFIG, "default")
     config["routes"] = [*CONFIG["routes"], {"match": "/held", "dedupe": {"by": ["order"]}}]
+    config["routes"].append({"match": "/relayed", "idempotency": {"detach": True}})
     config["attributes"] = {"order": {"body": "/id"}}
     on_redis = start_envoy(config, **redis.set_up({"latch": "none"}))
     send_traffic(on_redis, upstream)
