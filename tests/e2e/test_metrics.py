@@ -114,6 +114,8 @@ def test_requests_with_no_id_are_counted_by_route_and_cause(proxy, namespace):
     assert [api.post(**request).status for request in requests] == [200, 200, 200, 400]
     expected = {("hooks", "missing"): 2, ("hooks", "unreadable"): 1}
     eventually(lambda: counts(api, "onceward_unidentified_total", namespace, "route", "cause") == expected)
+    # The access log lags, and the next test counts its lines.
+    api.wait_for_log("onceward.attribute-invalid")
 
 
 def test_the_access_log_gives_the_reason_for_each_local_reply(proxy, upstream):
