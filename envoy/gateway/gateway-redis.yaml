@@ -106,8 +106,7 @@ spec:
                     domains: ["*"]
                     routes:
                     - match: { prefix: "" }
-                      # A pool of its own, or a call would queue behind the request that the relay holds.
-                      route: { cluster_header: x-onceward-exit-cluster, priority: HIGH }
+                      route: { cluster_header: x-onceward-exit-cluster }
                       request_headers_to_remove: [x-onceward-exit-cluster, x-onceward-exit-host, x-onceward-exit-address]
                       response_headers_to_remove: [x-onceward-exit-report]
                 http_filters:

@@ -1,20 +1,17 @@
 //! Calls the upstream apart from the stream, so that the operation outlives the client's connection.
 
-use std::pin::pin;
-
 use super::finish::End;
 use super::flow::{Flow, Stop};
 use super::limit_headers::LimitReports;
 use super::request_body::Bound;
-use super::stream::{CallResult, Delivery, NoCall, Stream, Undetached};
+use super::stream::{CallResult, Delivery, NoCall, RoutedCall, Stream, Undetached};
 use crate::Millis;
 use crate::buffer_budget::Priority;
 use crate::decision::RouteOutcome;
-use crate::executor::{Promise, unless, until};
+use crate::executor::{Promise, unless};
 use crate::headers::Headers;
 use crate::idempotency::{Detach, Kind};
 use crate::reply::Reason;
-use crate::store::Settlement;
 
 /// How long after `timeout` a client is told so, if its call had to wait and is still going.
 pub(crate) const LATENESS: Millis = 1000;
@@ -37,19 +34,19 @@ impl<'a, S: Stream> Flow<'a, S> {
             self.could_not_detach = true;
             return Ok(None);
         };
-        let call = if rule.follows_route {
+        let (call, deadline) = if rule.follows_route {
             self.prepare_to_send()?;
             match self.stream.start_routed_call(self.request.head, body, rule).await {
-                Ok(call) => call,
+                Ok(RoutedCall { result, deadline }) => (result, deadline),
                 Err(why) => {
                     self.count_undetached(why);
                     return Ok(Some(self.await_end().await));
                 }
             }
         } else {
-            self.start_direct_call(body, rule).await?
+            (self.start_direct_call(body, rule).await?, None)
         };
-        let mut result = self.await_call(call, rule).await;
+        let mut result = self.await_call(call, deadline, rule).await;
         if let CallResult::Response { headers, .. } = &mut result {
             self.take_verdict(headers);
             for removed in &rule.remove_response_headers {
@@ -119,29 +116,25 @@ impl<'a, S: Stream> Flow<'a, S> {
         Ok(Some(body))
     }
 
-    /// If the host's own timeout answers the client, the call goes on, and its result is stored.
-    async fn await_call(&self, call: Promise<CallResult>, rule: &Detach) -> CallResult {
-        let mut result = pin!(self.await_result(call, rule));
-        if let Some(result) =
-            unless(until(|| self.stream.timeout_reply().is_some()), &mut result).await
-        {
+    /// The client is told of a timeout at the route's `deadline`, or if the call had to wait for its
+    /// connection and so outlasts `timeout`. The call's result still settles the permits.
+    async fn await_call(
+        &self,
+        mut call: Promise<CallResult>,
+        deadline: Option<Millis>,
+        rule: &Detach,
+    ) -> CallResult {
+        let executor = &self.engine.executor;
+        let result = match deadline.map(|it| it.saturating_sub(executor.now())) {
+            Some(left) if left < rule.timeout => unless(executor.sleep(left), &mut call).await,
+            // In two waits, so that a worker which was busy through the first still reads what has come.
+            _ => match unless(executor.coarse_sleep(rule.timeout), &mut call).await {
+                None => unless(executor.coarse_sleep(LATENESS), &mut call).await,
+                result => result,
+            },
+        };
+        if let Some(result) = result {
             return result;
-        }
-        if let Some(reply) = self.stream.timeout_reply() {
-            self.add_limit_headers(Settlement::Keep, &reply);
-            self.stream.deliver();
-        }
-        result.await
-    }
-
-    /// A call that had to wait for its connection outlasts `timeout`. Its client is then told of
-    /// the timeout, and the call's result still settles the permits.
-    async fn await_result(&self, mut call: Promise<CallResult>, rule: &Detach) -> CallResult {
-        // In two waits, so that a worker which was busy through the first still reads what has come.
-        for span in [rule.timeout, LATENESS] {
-            if let Some(result) = unless(self.engine.executor.coarse_sleep(span), &mut call).await {
-                return result;
-            }
         }
         let timeout = CallResult::Failed {
             headers: Headers::from_iter([(":status", "504"), ("content-type", "text/plain")]),

@@ -99,7 +99,7 @@ impl<S: Stream> Flow<'_, S> {
         }
     }
 
-    pub(super) fn add_limit_headers(&self, settlement: Settlement, response: &Headers) {
+    fn add_limit_headers(&self, settlement: Settlement, response: &Headers) {
         if let Some(permit) = &self.limits {
             self.add_limit_headers_to_response(LimitReports::after(permit, settlement), response);
         }

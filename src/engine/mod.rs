@@ -35,7 +35,9 @@ pub(crate) use flow::run;
 pub(crate) use matched::Matched;
 pub(crate) use request_body::RequestBody;
 pub(crate) use response_body::ResponseBody;
-pub(crate) use stream::{CallResult, Delivery, Gone, Hop, NoCall, ReplyStyle, Stream, Undetached};
+pub(crate) use stream::{
+    CallResult, Delivery, Gone, Hop, NoCall, ReplyStyle, RoutedCall, Stream, Undetached,
+};
 
 use crate::Millis;
 use crate::buffer_budget::BufferBudget;

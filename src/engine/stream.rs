@@ -91,10 +91,13 @@ pub(crate) trait Stream: Properties + Sized {
         head: &Head,
         body: Vec<u8>,
         rule: &Detach,
-    ) -> Result<Promise<CallResult>, Undetached>;
-    /// The headers of the host's reply, if its own timeout has passed during a routed call. That
-    /// reply waits to be [delivered](Self::deliver), or to be replaced by a [`Stream::reply`].
-    fn timeout_reply(&self) -> Option<Headers>;
+    ) -> Result<RoutedCall, Undetached>;
+}
+
+pub(crate) struct RoutedCall {
+    pub result: Promise<CallResult>,
+    /// When the route's timeout passes, on the executor's clock, if the host says.
+    pub deadline: Option<Millis>,
 }
 
 /// Why no call stands in for a request that the host was to route.

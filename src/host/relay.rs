@@ -1,4 +1,4 @@
-//! The relay: an instance of the module behind the router, which holds marked requests for good.
+//! The relay: an instance of the module behind the router, which holds marked requests.
 //!
 //! It sees a request as the route has left it, and reports that to the filter, whose call then stands
 //! in for it. Like the latch, it shares only filter state and shared queues with the filter. So no
@@ -65,8 +65,7 @@ pub(super) struct Holder {
 }
 
 impl Holder {
-    /// The report waits for the connection. Only then does `auto_host_rewrite` act, and so the
-    /// cluster's limits on connections hold for the calls too.
+    /// The report waits for the connection. Only then does `auto_host_rewrite` act.
     fn hold(&self, context: u32, filter: Address) {
         let relay = Address { queue: *self.queue.get_or_init(abi::new_queue), context };
         abi::set_property(STATE, &[filter.to_bytes(), relay.to_bytes()].concat());

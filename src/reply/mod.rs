@@ -37,7 +37,9 @@ impl Reply {
         let mut own = Headers::preallocated();
         own.push(":status", itoa::Buffer::new().format(self.status));
         own.extend(self.headers.iter());
-        if !self.body.is_empty() {
+        // A response that had a body would be sent in chunks without it.
+        let had_body = seen.has("content-length") && !matches!(self.status, 204 | 304);
+        if !self.body.is_empty() || had_body {
             own.push("content-length", itoa::Buffer::new().format(self.body.len()));
         }
         let describes_body =

@@ -171,9 +171,9 @@ def test_a_record_of_another_version_is_a_store_failure_and_is_left_alone(api, s
     operation, counter = keys()
     server.client.hset(operation, "v", 2)
     server.client.setrange(counter, 0, b"\2")
-    before = [server.client.dump(key) for key in (operation, counter)]
+    before = (server.client.hgetall(operation), server.client.get(counter))
     assert (envoy.post(key="k").status, envoy.get().status) == (503, 503)
-    assert [server.client.dump(key) for key in (operation, counter)] == before
+    assert (server.client.hgetall(operation), server.client.get(counter)) == before
     assert upstream.count() == 2
 
 

@@ -1,9 +1,13 @@
 """How a call that follows its route can end, and what becomes of its key."""
 
+import itertools
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import pytest
 
-from harness import Gate, Reply, eventually
-from harness.configs import limited, relayed
+from harness import Gate, Reply, Request, eventually
+from harness.configs import relayed
 from harness.redis_servers import reserve_port
 from harness.scenarios import hang_up, in_progress, relayed_calls, settled, stat
 
@@ -11,7 +15,6 @@ ORDER = {"key": "k", "body": b"one order"}
 IN_PROGRESS = (409, "idempotency-in-progress")
 UNKNOWN = (410, "idempotency-outcome-unknown")
 REPORT = "x-onceward-exit-report"
-TIMED_OUT = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 TIMEOUTS = {
     "route": {"timeout": "0.5s"},
     "per_try": {"retry_policy": {"retry_on": "5xx,reset", "num_retries": 2, "per_try_timeout": "0.5s"}},
@@ -28,8 +31,31 @@ def to(cluster, **fields):
     return ORDER | {"headers": {"x-cluster": cluster}} | fields
 
 
+class Counting(BaseHTTPRequestHandler):
+    # As gunicorn's sync workers do, it closes each connection after one answer.
+    protocol_version = "HTTP/1.1"
+    numbers = itertools.count(1)
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        body = str(next(self.numbers)).encode()
+        self.send_response(200)
+        self.send_header("content-length", str(len(body)))
+        self.send_header("connection", "close")
+        self.end_headers()
+        self.wfile.write(body)
+
+
 @pytest.fixture(scope="module")
-def set_up(module_upstream):
+def one_at_a_time():
+    with HTTPServer(("127.0.0.1", 0), Counting) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def set_up(module_upstream, one_at_a_time):
     with reserve_port() as closed:
 
         def edit(bootstrap):
@@ -39,6 +65,7 @@ def set_up(module_upstream):
             bootstrap.cluster("narrow")["circuit_breakers"] = {"thresholds": [{"max_connections": 1}]}
             bootstrap.point("refusing", closed.getsockname()[1])
             bootstrap.point("empty")
+            bootstrap.point("single", one_at_a_time.server_port)
 
         yield {"routes": ROUTES, "edit": edit, "workers": 1}
 
@@ -47,10 +74,9 @@ def set_up(module_upstream):
     ("timeout", "cluster"), [("route", "app"), ("route", "http2"), ("per_try", "app"), ("idle", "app")]
 )
 def test_an_answer_that_comes_after_the_routes_timeout_is_stored(proxy, upstream, set_up, timeout, cluster):
-    api, request = proxy(relayed() | limited(9), **set_up), to(cluster, path=f"/{timeout}")
+    api, request = proxy(relayed(), **set_up), to(cluster, path=f"/{timeout}")
     with in_progress(api, upstream, Reply(status=201), **request) as call:
-        first = call.response()
-        assert (first.status, first.headers["x-ratelimit-remaining"]) == (504, "8")
+        assert call.response().status == 504
         assert api.post(**request).problem == IN_PROGRESS
     retry = settled(api, **request)
     [run] = upstream.requests
@@ -121,31 +147,36 @@ def test_an_upstream_cannot_pass_for_the_exit_and_free_its_key(proxy, upstream, 
     assert upstream.count() == 2
 
 
-@pytest.mark.parametrize(
-    ("cluster", "farewell"), [("app", b""), ("app", TIMED_OUT), ("http2", b"")], ids=["close", "408", "http2"]
-)
+def test_a_server_that_serves_one_connection_at_a_time_gets_the_call(proxy, set_up):
+    api = proxy(relayed(), **set_up)
+    first, other, retry = (api.post(**to("single", key=key)) for key in ("a", "b", "a"))
+    assert (first.status, other.status, retry.replays(first)) == (200, 200, True)
+    assert int(other.body) == int(first.body) + 1
+
+
 @pytest.mark.parametrize("http2", [False, True], ids=["http1_client", "http2_client"])
-def test_a_service_may_end_the_held_connection(proxy, upstream, set_up, cluster, farewell, http2):
-    api, request = proxy(relayed() | limited(9), **set_up), to(cluster, http2=http2)
-    held = f"cluster.{cluster}.upstream_rq_active"
-    with in_progress(api, upstream, Reply(status=201, headers={"x-order": "7"}), **request) as call:
-        assert stat(api, held) == 2
-        assert upstream.close_idle_connections(farewell)
-        eventually(lambda: stat(api, held) == 1, "Envoy to lose the held connection")
-        assert api.post(**request).problem == IN_PROGRESS
-    first = call.response()
-    [run] = upstream.requests
-    assert (first.status, first.body, first.complete) == (201, run.answer, True)
-    assert (first.headers["x-order"], first.headers["x-ratelimit-limit"]) == ("7", "9")
-    assert settled(api, **request).replays(first)
+@pytest.mark.parametrize(("status", "size"), [(201, 4 << 20), (303, 0), (204, 0)])
+def test_the_placeholder_leaves_nothing_in_the_answer(proxy, upstream, set_up, status, size, http2):
+    upstream.script(Reply(status=status, size=size, content_type=None))
+    api = proxy(relayed(), **set_up)
+    answer, length = api.post(**to("app", http2=http2)), None if status == 204 else str(size)
+    assert (answer.status, answer.body, answer.complete) == (status, upstream.runs()[0].answer, True)
+    assert (answer.headers.get("content-length"), answer.headers.get("content-type")) == (length, None)
 
 
-def test_the_calls_timeout_bounds_a_client_whose_held_connection_is_gone(proxy, upstream, set_up):
-    api = proxy(relayed(timeout="1s"), **set_up)
-    with in_progress(api, upstream, **to("app")) as call:
-        upstream.close_idle_connections()
-        assert call.response().status == 504
-    assert (settled(api, **to("app")).problem, upstream.count()) == (UNKNOWN, 1)
+def test_an_answer_that_comes_while_envoys_504_waits_for_its_client_is_stored(proxy, upstream, set_up):
+    upstream.script(Reply(status=201, gate=(gate := Gate())))
+    api, request = proxy(relayed(), **set_up), Request("POST", **to("app", path="/idle", http2=True))
+    with api.connect(request) as call:
+        call.set_window(0)
+        call.send_head("POST", request.path, request.head(), last=False)
+        call.finish(request.content)
+        call.wait_for_head()
+        gate.open()
+        assert settled(api, **to("app", path="/idle")).status == 201
+        call.set_window(65535)
+        first = call.response()
+    assert (first.status, first.body, first.complete, upstream.count()) == (504, b"stream timeout", True, 1)
 
 
 def test_a_cluster_with_one_connection_takes_keyed_requests_in_turn(proxy, upstream, set_up):

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use super::frames::{Decision, Frame, Properties};
 use super::wire::{Call, Phase, Wire, delivery};
 use crate::engine::{
-    CallResult, Delivery, Gone, Hop, NoCall, ReplyStyle, RequestBody, ResponseBody, Stream,
-    Undetached,
+    CallResult, Delivery, Gone, Hop, NoCall, ReplyStyle, RequestBody, ResponseBody, RoutedCall,
+    Stream, Undetached,
 };
 use crate::executor::{Executor, Promise, unless, until};
 use crate::headers::Headers;
@@ -204,11 +204,9 @@ impl Stream for MemoryStream {
         head: &Head,
         body: Vec<u8>,
         rule: &Detach,
-    ) -> Result<Promise<CallResult>, Undetached> {
-        self.start_call(head, body, rule).await.map_err(|NoCall| Undetached::NotSent)
-    }
-
-    fn timeout_reply(&self) -> Option<Headers> {
-        None
+    ) -> Result<RoutedCall, Undetached> {
+        let result =
+            self.start_call(head, body, rule).await.map_err(|NoCall| Undetached::NotSent)?;
+        Ok(RoutedCall { result, deadline: None })
     }
 }

@@ -3,7 +3,6 @@
 //! Each updates the state and polls the request's task. It pauses the stream if the task has not
 //! opened the gate by then.
 
-use super::evidence;
 use super::last_byte::{Holdback, LastByte};
 use super::platform::Side;
 use super::stream::{Gate, Phase, WasmStream};
@@ -55,11 +54,10 @@ impl WasmStream {
     }
 
     pub(super) fn on_response_headers(&self, ended: bool, task: &Task) -> Next {
-        let is_relayed = matches!(*self.phase.borrow(), Phase::Relayed);
-        let is_timeout = is_relayed && !evidence::is_about_idle_connection(self);
         let mut phase = self.phase.borrow_mut();
         match &*phase {
-            Phase::Relayed => *phase = Phase::GivenUp { is_timeout, has_body: !ended },
+            // The task is not polled, so that it finds these headers paused if it replies.
+            Phase::Relayed => return self.pause_unless_open(),
             Phase::Sent => {
                 self.response_body.borrow_mut().on_headers(ended);
                 *phase = Phase::Responding(LastByte::default());

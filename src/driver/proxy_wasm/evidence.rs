@@ -83,13 +83,6 @@ pub(super) fn call_result(response: Option<Message>) -> CallResult {
     CallResult::Failed { headers, body, delivery }
 }
 
-/// Whether a response comes from the connection that the relay's request was given, and has left idle.
-/// Many servers close such a connection after some seconds, and some first send a 408 on it.
-pub(super) fn is_about_idle_connection(stream: &impl Properties) -> bool {
-    let details = details(stream);
-    details == b"via_upstream" || details.starts_with(b"upstream_reset_")
-}
-
 /// Whether `%RESPONSE_CODE_DETAILS%` proves that the upstream did not process a request.
 pub(super) fn prove_unsent(details: &[u8]) -> bool {
     UNSENT_DETAILS.iter().any(|start| details.starts_with(start.as_bytes()))
@@ -112,7 +105,7 @@ pub(crate) fn awaits_connection(stream: &impl Properties, reports_connections: b
 }
 
 /// Envoy's `%RESPONSE_CODE_DETAILS%` so far.
-fn details(stream: &impl Properties) -> Vec<u8> {
+pub(super) fn details(stream: &impl Properties) -> Vec<u8> {
     stream.property("response\0code_details").unwrap_or_default()
 }
 

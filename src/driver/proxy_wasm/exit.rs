@@ -9,8 +9,9 @@ use base64::prelude::BASE64_STANDARD;
 use super::detach::is_order_to_router;
 use super::evidence::{self, SERVICE_TIME};
 use super::platform::{Message, Routed};
+use crate::Millis;
 use crate::engine::{CallResult, Delivery};
-use crate::headers::{Headers, cut};
+use crate::headers::{Headers, cut, parse};
 use crate::idempotency::Detach;
 
 /// Every header that the exit obeys starts with this.
@@ -54,6 +55,11 @@ pub(super) fn headers(routed: &Routed, rule: &Detach) -> Headers {
     call.push(prefixed(b"address"), &routed.address);
     call.push(prefixed(b"x-envoy-upstream-rq-timeout-ms"), timeout);
     call
+}
+
+/// The route's timeout, if its router has told the upstream of one.
+pub(super) fn route_timeout(routed: &Routed) -> Option<Millis> {
+    routed.headers.get(EXPECTED_TIMEOUT).and_then(parse).filter(|span| *span > 0)
 }
 
 /// How to read the response to the call for `routed`.

@@ -1,23 +1,32 @@
 //! The filter's side of the relay: a detached call that follows its route.
 //!
-//! The request goes on to the router, and the relay holds it there for good. The call carries what
-//! the router made of it. It starts only on the relay's report, so the two never both run.
+//! The request goes on to the router, and the relay keeps it from the upstream. The call carries
+//! what the router made of it. It starts only on the relay's report, so the two never both run.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 
-use super::platform::{Message, Routed, StreamId};
-use super::stream::{Phase, WasmStream};
-use super::{detach, exit};
-use crate::engine::{CallResult, Delivery, Stream, Undetached};
+use super::platform::{Message, Routed, Side, StreamId};
+use super::stream::{Gate, Phase, WasmStream};
+use super::{detach, evidence, exit};
+use crate::Millis;
+use crate::engine::{Delivery, RoutedCall, Stream, Undetached};
 use crate::executor::{Promise, unless, until};
 use crate::grpc;
 use crate::headers::Headers;
 use crate::idempotency::Detach;
+use crate::reply::Reply;
 use crate::request::Properties;
 
 /// A route may take its cluster from a request, so their names are not bounded.
 const MAX_LOGGED_CLUSTERS: usize = 64;
+
+/// The route's timer still runs behind the placeholder, but its 504 passes no filter, and so has no
+/// rate-limit or CORS headers. Where the timeout is known, the filter answers this much sooner.
+const HEAD_START: Millis = 20;
+
+/// Its response code details, which stay when a reply takes its place.
+const PLACEHOLDER: &str = "onceward.detached";
 
 /// One worker's dealings with the relay.
 #[derive(Default)]
@@ -54,22 +63,52 @@ impl WasmStream {
         sent: &Headers,
         body: Vec<u8>,
         rule: &Detach,
-    ) -> Result<Promise<CallResult>, Undetached> {
+    ) -> Result<RoutedCall, Undetached> {
+        let sent_at = self.worker.executor().now();
         let routed = self.send_to_relay().await?;
-        let mut why = Undetached::Unfit;
-        if is_fit(sent, &routed.headers, body.len()) {
-            let request = Message { headers: exit::headers(&routed, rule), body };
-            let (calls, timeout) = (&self.worker.calls, detach::callout_timeout(rule));
-            if let Some(call) =
-                calls.start(&rule.envoy_cluster, request, timeout, exit::reader(&routed)).await
-            {
-                self.phase.replace(Phase::Relayed);
-                return Ok(call);
-            }
-            why = Undetached::NotWired;
+        if !is_fit(sent, &routed.headers, body.len()) {
+            self.platform().release_relay(self.id);
+            return Err(Undetached::Unfit);
         }
-        self.platform().release_relay(self.id);
-        Err(why)
+        let request = Message { headers: exit::headers(&routed, rule), body };
+        let (calls, timeout) = (&self.worker.calls, detach::callout_timeout(rule));
+        let call = calls.start(&rule.envoy_cluster, request, timeout, exit::reader(&routed));
+        let Some(result) = call.await else {
+            self.platform().release_relay(self.id);
+            return Err(Undetached::NotWired);
+        };
+        self.end_routers_try();
+        let deadline = exit::route_timeout(&routed)
+            .map(|span| sent_at.saturating_add(span.saturating_sub(HEAD_START)));
+        Ok(RoutedCall { result, deadline })
+    }
+
+    /// The held request has a connection that the call may need: the cluster may allow no other, or
+    /// the server may serve one at a time. Any local reply makes the router let it go. So we send a
+    /// placeholder, and keep that from the client.
+    fn end_routers_try(&self) {
+        // With a body, or there would be no callback in which to put the real one.
+        let (headers, body) = (Headers::default(), b"-".into());
+        let details = PLACEHOLDER;
+        self.platform()
+            .reply(self.id, &Reply { status: 200, headers, body, grpc_status: None, details });
+        self.gate.set(Gate::Shut);
+        self.phase.replace(Phase::Relayed);
+    }
+
+    /// A second local reply would skip the filters before us.
+    pub(super) fn replace_placeholder(&self, reply: Reply) {
+        // Envoy's own 504 has gone past us, and the stream lives on until the client has read it.
+        if evidence::details(self) != PLACEHOLDER.as_bytes() {
+            self.phase.replace(Phase::Replied { verbatim: None });
+            return;
+        }
+        // Otherwise the callback for its headers does this: a later filter still has them.
+        if self.gate.get() == Gate::Paused {
+            self.restore_headers(&reply);
+        }
+        self.phase.replace(Phase::Replied { verbatim: Some(Box::new(reply)) });
+        self.open_gate(Side::Response);
     }
 
     /// Returns a report only in a root callback, so that the call starts before the stream can end.

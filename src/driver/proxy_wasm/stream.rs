@@ -8,8 +8,8 @@ use super::platform::{Message, Platform, Side, StreamId};
 use super::worker::Worker;
 use super::{detach, evidence};
 use crate::engine::{
-    CallResult, Delivery, Gone, Hop, NoCall, ReplyStyle, RequestBody, ResponseBody, Stream,
-    Undetached,
+    CallResult, Delivery, Gone, Hop, NoCall, ReplyStyle, RequestBody, ResponseBody, RoutedCall,
+    Stream, Undetached,
 };
 use crate::executor::{Promise, until};
 use crate::headers::Headers;
@@ -43,13 +43,8 @@ pub(super) enum Phase {
     Overtaken,
     /// The gate is open, and the request is the router's.
     Sent,
-    /// The relay holds the request, and a call stands in for it.
+    /// A call stands in for it. Our placeholder has ended the router's try, and waits at the shut gate.
     Relayed,
-    /// The router has given that request up. Its reply is at the shut gate.
-    GivenUp {
-        is_timeout: bool,
-        has_body: bool,
-    },
     /// A response has begun. The gate is shut until the engine delivers it.
     Responding(LastByte),
     /// It is answered by us, or by Envoy in place of the upstream. A verbatim reply is kept, to put
@@ -93,13 +88,6 @@ impl WasmStream {
         self.worker.platform()
     }
 
-    /// Turns the reply at the gate into ours. A second local reply would skip the filters before us.
-    fn replace_response(&self, reply: Reply) {
-        self.restore_headers(&reply);
-        self.phase.replace(Phase::Replied { verbatim: Some(Box::new(reply)) });
-        self.open_gate(Side::Response);
-    }
-
     /// Gives the response at hand the reply's own headers.
     pub(super) fn restore_headers(&self, reply: &Reply) {
         let seen = self.platform().headers(self.id, Side::Response);
@@ -108,7 +96,7 @@ impl WasmStream {
         }
     }
 
-    fn open_gate(&self, side: Side) {
+    pub(super) fn open_gate(&self, side: Side) {
         if self.gate.replace(Gate::Open) == Gate::Paused {
             self.platform().resume(self.id, side);
         }
@@ -174,8 +162,8 @@ impl Stream for WasmStream {
     }
 
     fn reply(&self, reply: Reply, style: ReplyStyle) {
-        if matches!(*self.phase.borrow(), Phase::GivenUp { has_body: true, .. }) {
-            self.replace_response(reply);
+        if matches!(*self.phase.borrow(), Phase::Relayed) {
+            self.replace_placeholder(reply);
         } else if self.check_open().is_ok() {
             self.platform().reply(self.id, &reply);
             let verbatim = (style == ReplyStyle::Verbatim).then(|| Box::new(reply));
@@ -212,9 +200,6 @@ impl Stream for WasmStream {
 
     fn deliver(&self) {
         if self.check_open().is_ok() {
-            if matches!(*self.phase.borrow(), Phase::GivenUp { .. }) {
-                self.phase.replace(Phase::Replied { verbatim: None });
-            }
             self.open_gate(Side::Response);
         }
     }
@@ -269,12 +254,7 @@ impl Stream for WasmStream {
         head: &Head,
         body: Vec<u8>,
         rule: &Detach,
-    ) -> Result<Promise<CallResult>, Undetached> {
+    ) -> Result<RoutedCall, Undetached> {
         self.call_by_route(&head.headers, body, rule).await
-    }
-
-    fn timeout_reply(&self) -> Option<Headers> {
-        let has_timed_out = matches!(*self.phase.borrow(), Phase::GivenUp { is_timeout: true, .. });
-        has_timed_out.then(|| self.platform().headers(self.id, Side::Response))
     }
 }

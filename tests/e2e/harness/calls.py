@@ -9,6 +9,7 @@ from typing import Self
 import h2.config
 import h2.connection
 import h2.events
+import h2.settings
 
 from .message import HeaderInput, Headers, Response
 
@@ -96,6 +97,11 @@ class Http2Call(Call):
         self._response = Response(0, Headers(), b"", complete=False)
         self._body = bytearray()
         self._over = False
+
+    def set_window(self, size: int) -> None:
+        """How much of a response's body the proxy may send."""
+        self._h2.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: size})
+        self._flush()
 
     def _flush(self) -> None:
         self._write(self._h2.data_to_send())

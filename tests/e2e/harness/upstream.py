@@ -29,8 +29,6 @@ class Upstream:
         self._scripts: dict[str | None, list[Reply]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._servers: list[asyncio.Server] = []
-        # The requests of each open connection.
-        self._connections: dict[asyncio.StreamWriter, list[Run]] = {}
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run_loop, daemon=True)
@@ -70,21 +68,6 @@ class Upstream:
         Client(self.port).request("OPTIONS")
         self.requests, self._scripts = [], {}
 
-    def close_idle_connections(self, farewell: bytes = b"") -> int:
-        """Ends the connections on which no handler is at work, as an idle timeout does. Returns how many."""
-        return asyncio.run_coroutine_threadsafe(self._close_idle(farewell), self._loop).result()
-
-    async def _close_idle(self, farewell: bytes) -> int:
-        idle = [
-            writer
-            for writer, runs in self._connections.items()
-            if not writer.is_closing() and all(run.answer is not None for run in runs)
-        ]
-        for writer in idle:
-            writer.write(farewell)
-            writer.close()
-        return len(idle)
-
     def _run_loop(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._listen())
@@ -97,24 +80,12 @@ class Upstream:
 
     async def _serve_on(self, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         server = await asyncio.start_server(
-            lambda reader, writer: self._spawn(self._serve(reader, writer)),
+            lambda reader, writer: self._spawn(serve(reader, writer, self._begin)),
             sock=listener,
             ssl=tls,
             backlog=8192,
         )
         self._servers.append(server)
-
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        runs = self._connections[writer] = []
-
-        def begin(stream: Stream) -> None:
-            runs[:] = [*(run for run in runs if run.answer is None), stream.run]
-            self._begin(stream)
-
-        try:
-            await serve(reader, writer, begin)
-        finally:
-            del self._connections[writer]
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         # The loop holds its tasks only weakly.

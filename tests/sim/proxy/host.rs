@@ -166,7 +166,6 @@ impl Streams for Root {
 
     fn set_headers(&self, id: StreamId, side: Side, new: &Headers) {
         self.with_headers(id, side, |headers| *headers = new.clone());
-        self.with_stream(id, |mut stream| stream.has_new_headers = !stream.has_replied);
     }
 
     fn add_header(&self, id: StreamId, side: Side, name: &[u8], value: &[u8]) {

@@ -40,8 +40,8 @@ pub struct Cluster {
     pub bypasses_relay: bool,
     /// How long the held request waits for its connection.
     pub connects_in: Millis,
-    /// When the upstream closes that connection for being idle.
-    pub closes_idle: Option<Millis>,
+    /// Whether the router tells the upstream of the route's timeout.
+    pub announces_timeout: bool,
 }
 
 /// Where a gRPC handler puts its status.

@@ -28,24 +28,18 @@ impl World {
             }
             trip.stream.borrow_mut().is_connected = true;
             report(trip);
-            if let Some(delay) = trip.plan.cluster.closes_idle {
-                world.later(trip, delay, |world, trip| {
-                    if trip.stream.borrow().relay == Relay::Holding {
-                        world.fail(trip, 503, IDLE_CLOSED);
-                    }
-                });
-            }
         });
     }
 }
-
-pub const IDLE_CLOSED: &str = "upstream_reset_before_response_started{connection_termination}";
 
 /// The report goes by a queue, so the stream may end before the filter has it.
 fn report(trip: &Trip) {
     let stream = trip.stream.borrow();
     let mut headers: Headers = stream.sent.without(|name| name == b"x-envoy-max-retries");
     headers.push("x-routed", "yes");
+    if let Some(timeout) = trip.plan.timeout.filter(|_| trip.plan.cluster.announces_timeout) {
+        headers.push("x-envoy-expected-rq-timeout-ms", timeout.to_string());
+    }
     let (id, routed) =
         (trip.id, Routed { cluster: "app".into(), address: "192.0.2.9:80".into(), headers });
     stream.root.as_ref().unwrap().after(0, move |_, worker| worker.on_routed(id, routed));

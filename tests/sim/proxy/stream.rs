@@ -29,8 +29,6 @@ pub struct Stream {
     pub is_connected: bool,
     pub may_retry: bool,
     pub has_replied: bool,
-    /// The filter has replaced the headers of a response that was not its own reply.
-    pub has_new_headers: bool,
     pub is_done: bool,
     pub root: Option<Rc<Root>>,
     exchange: Option<Rc<Exchange>>,
@@ -243,13 +241,7 @@ impl World {
                 trip.stream.borrow_mut().sent = headers;
                 self.route(trip);
             }
-            (Side::Response, Gate::HeadersPaused) => {
-                // The filter may have turned Envoy's reply into that of its call.
-                if trip.stream.borrow().has_new_headers {
-                    trip.note().response.details = "onceward.detached";
-                }
-                trip.note().response.headers = headers;
-            }
+            (Side::Response, Gate::HeadersPaused) => trip.note().response.headers = headers,
             _ => {}
         }
         match side {
@@ -374,9 +366,12 @@ impl World {
         self.transmit(trip, Side::Response, headers, pieces);
     }
 
-    /// Envoy's own answer.
+    /// Envoy's own answer. It also takes the place of a local reply that the filter has paused.
     pub(super) fn fail(&self, trip: &Rc<Trip>, status: u16, details: &'static str) {
-        if !trip.is_answered() {
+        let has_replied = trip.stream.borrow().has_replied;
+        if !trip.is_answered()
+            || (has_replied && trip.lane(Side::Response).gate == Gate::HeadersPaused)
+        {
             let (headers, body) = (Headers::default(), details.into());
             self.reply(trip, Reply { status, headers, body, grpc_status: None, details });
         }

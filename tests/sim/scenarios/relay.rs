@@ -45,10 +45,16 @@ fn a_route_that_times_out_before_there_is_a_connection_frees_the_key() {
 }
 
 #[test]
-fn the_client_gets_its_answer_though_the_upstream_closes_the_idle_connection() {
-    let sim = relayed();
-    let cluster = Cluster { closes_idle: Some(5 * SECOND), ..Cluster::default() };
-    let trip = sim.start(&Plan { cluster, ..pay().answered(201, MINUTE) });
-    let response = sim.finish(&trip);
-    assert_eq!((response.status(), response.body), (201, trip.answer().body));
+fn where_the_routes_timeout_is_known_the_filter_answers_just_before_it() {
+    let sim = Sim::new(&json!({
+        "limits": [{ "name": "all", "quota": 9, "window": "1h" }],
+        "idempotency": { "scope": [], "detach": true },
+    }));
+    let cluster = Cluster { connects_in: SECOND, announces_timeout: true, ..Cluster::default() };
+    let first =
+        sim.ask(&Plan { timeout: Some(15 * SECOND), cluster, ..pay().answered(201, MINUTE) });
+    assert_eq!((first.status(), first.number("x-ratelimit-remaining")), (504, Some(8)));
+    assert_eq!(sim.now(), 15 * SECOND - 20);
+    sim.run(MINUTE);
+    assert_eq!((sim.ask(&pay()).verdict(), sim.runs()), ("replayed", 1));
 }

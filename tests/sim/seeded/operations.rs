@@ -201,7 +201,7 @@ fn misbehaving(plan: Plan, rng: &mut Rng, driver: Driver, excuses: &Excuses) -> 
         cluster: Cluster {
             bypasses_relay: one_in(rng, 8),
             connects_in: pick(rng, &[0, 0, 1, 2, 20]),
-            closes_idle: one_in(rng, 5).then(|| moment(rng)),
+            announces_timeout: rng.bool(),
         },
         upload: transfer(rng),
         leaves: one_in(rng, 5).then(|| moment(rng)),
