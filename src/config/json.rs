@@ -31,7 +31,17 @@ pub fn read(bytes: &[u8]) -> Result<Spec, ConfigError> {
     UniqueKeys(top)
         .deserialize(&mut serde_json::Deserializer::from_str(text))
         .map_err(|error| syntax_error(text, &error))?;
-    Spec::deserialize(Node(&value)).map_err(|error| *error.0)
+    Spec::deserialize(Node(&value)).map_err(|error| without_secrets(*error.0))
+}
+
+/// What stands where a variable's name belongs may be the key itself, and this message is logged.
+fn without_secrets(mut error: ConfigError) -> ConfigError {
+    if error.path.to_string().starts_with("store.encrypt") && error.message.starts_with("found ") {
+        error.message = "allowed: {\"keys_from_env\": [\"ONCEWARD_KEY_1\"]}, with the names of \
+                         environment variables and never the keys themselves"
+            .into();
+    }
+    error
 }
 
 fn syntax_error(text: &str, error: &serde_json::Error) -> ConfigError {

@@ -165,7 +165,7 @@ scalar!(Name(String), "a name of 1 to 64 letters, digits and _ . : -", { "type":
 scalar!(HeaderName(String), "a header name such as \"X-Api-Key\"", { "type": "string", "minLength": 1 },
     |value| word(value, TOKEN).map(str::to_ascii_lowercase));
 
-scalar!(CookieName(String), "a cookie's name such as \"session\"", { "type": "string", "minLength": 1 },
+scalar!(CookieName(String), "a cookie's name such as \"session\"", { "type": "string", "pattern": "^\\s*[!#$%&'*+.^_`|~A-Za-z0-9-]+\\s*$" },
     |value| word(value, TOKEN).map(str::to_owned));
 
 scalar!(VariableName(String), "the name of an environment variable, such as \"ONCEWARD_KEY_1\"",

@@ -12,6 +12,7 @@ use crate::executor::{Promise, unless};
 use crate::headers::Headers;
 use crate::idempotency::{Detach, Kind};
 use crate::reply::Reason;
+use crate::request::Fault;
 
 /// How long after `timeout` a client is told so, if its call had to wait and is still going.
 pub(crate) const LATENESS: Millis = 1000;
@@ -27,10 +28,14 @@ impl<'a, S: Stream> Flow<'a, S> {
 
     /// Runs the request as a call. `None` if it is yet to be sent, and has to stream through the host.
     pub(super) async fn detach(&mut self, rule: &Detach) -> Result<Option<End>, Stop> {
-        if !self.evaluate(|request| rule.applies(request)).await? {
-            return Ok(None);
-        }
-        let Some(body) = self.body_for_call(rule).await? else {
+        self.read_body_for_conditions(rule).await?;
+        let body = match rule.applies(&self.request) {
+            Ok(true) => self.body_for_call(rule).await?,
+            Ok(false) => return Ok(None),
+            // The request runs either way, so a value that cannot be read is no reason to refuse it.
+            Err(_) => None,
+        };
+        let Some(body) = body else {
             self.could_not_detach = true;
             return Ok(None);
         };
@@ -54,6 +59,16 @@ impl<'a, S: Stream> Flow<'a, S> {
             }
         }
         Ok(Some(End::Detached(Box::new(result))))
+    }
+
+    async fn read_body_for_conditions(&mut self, rule: &Detach) -> Result<(), Stop> {
+        let bound = Bound::OrPass(self.route.max_body);
+        if rule.applies(&self.request) == Err(Fault::NeedsBody)
+            && let Some(memory) = self.optional_memory(bound)
+        {
+            self.read_body(bound, memory).await?;
+        }
+        Ok(())
     }
 
     async fn start_direct_call(

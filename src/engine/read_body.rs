@@ -50,8 +50,11 @@ impl<S: Stream> Flow<'_, S> {
     /// Memory to read a body that the request can do without, if reading it is likely to work.
     pub(super) fn optional_memory(&self, bound: Bound) -> Option<Reservation> {
         let body = self.stream.request_body().borrow();
+        if body.has_passed_bytes() {
+            return None;
+        }
         if !body.has_ended {
-            if body.has_passed_bytes() || expects_continue(self.request.head) {
+            if expects_continue(self.request.head) {
                 return None;
             }
             let size = match (body.declared, bound) {

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use super::field::Field;
 
 pub(super) const BROKEN: &str = "the body is not valid JSON";
+pub(super) const NOT_SCALAR: &str = "it must be a string, a number or a boolean";
 /// A detour is a step that only a lenient application takes, such as into an array or a string
 /// where the pointer expects an object.
 const MAX_DETOURS: u8 = 4;
@@ -161,7 +162,7 @@ impl<'de, 'a> Visitor<'de> for Children<'a> {
 /// format: identities hold this text.
 pub(crate) fn scalar(json: &str) -> Result<Vec<u8>, &'static str> {
     let text = match json.as_bytes() {
-        [b'{' | b'[', ..] => return Err("it must be a string, a number or a boolean"),
+        [b'{' | b'[', ..] => return Err(NOT_SCALAR),
         [b'"', ..] => serde_json::from_str(json).map_err(|_| BROKEN)?,
         b"null" => String::new(),
         b"true" | b"false" => json.to_owned(),

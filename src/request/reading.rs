@@ -6,7 +6,9 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::values::{Value, json_value};
+use super::body::Pointer;
+use super::json::NOT_SCALAR;
+use super::values::{Value, json_value, unreadable};
 use super::{Attribute, Fault, Identity, Pattern, Request, Source, id};
 
 /// The most readings of a request, or of one element of a batch.
@@ -190,8 +192,8 @@ impl<'r, 'a> Reading<'r, 'a> {
             return Ok(found.map(|(leaf, value)| (leaf, attribute.normalized(value))));
         }
         if let Source::Json { within, pointer } = &attribute.source {
-            let Some((_, text)) = self.find(within, is_for_condition)? else { return Ok(None) };
-            return Ok(json_value(attribute, &text, pointer)?.map(|value| (attribute, value)));
+            let value = self.find_within(attribute, within, pointer, is_for_condition)?;
+            return Ok(value.map(|value| (attribute, value)));
         }
         let element = self.element.map(|(index, _)| index);
         let mut own = self.request.own_value(attribute, self.pattern, self.path, element)?;
@@ -208,6 +210,26 @@ impl<'r, 'a> Reading<'r, 'a> {
         }
         let value = self.choose(attribute, own, alternatives, is_contested);
         Ok(value.map(|value| (attribute, value)))
+    }
+
+    /// What the JSON in the value of `within` has at `pointer`.
+    fn find_within(
+        &self,
+        attribute: &Attribute,
+        within: &Attribute,
+        pointer: &Pointer,
+        is_for_condition: bool,
+    ) -> Result<Option<Value<'a>>, Fault> {
+        match (self.find(within, is_for_condition), &within.source) {
+            (Ok(Some((_, text))), _) => json_value(attribute, &text, pointer),
+            // A JSON body may have the object itself, where a form has its text.
+            (Err(fault), Source::Body(outer)) if fault == unreadable(within, NOT_SCALAR) => {
+                let source = Source::Body(Pointer([&outer.0[..], &pointer.0].concat()));
+                let joined = Attribute::new(&attribute.name, source, attribute.normalize);
+                Ok(self.find(&joined, is_for_condition)?.map(|(_, value)| value))
+            }
+            (other, _) => other.map(|_| None),
+        }
     }
 
     /// Counts one look-up in a batch against [`MAX_WORK`], and notes if it read the element.

@@ -309,7 +309,7 @@ fn has_same_cgi_name(sent: &[u8], name: &str) -> bool {
         && sent.iter().map(fold).eq(name.as_bytes().iter().map(fold))
 }
 
-fn unreadable(attribute: &Attribute, why: &str) -> Fault {
+pub(super) fn unreadable(attribute: &Attribute, why: &str) -> Fault {
     Fault::Invalid(format!("\"{}\" cannot be read: {why}.", attribute.name))
 }
 

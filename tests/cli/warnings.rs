@@ -643,6 +643,50 @@ fn replayed_cookies_need_a_scope() {
 }
 
 #[test]
+fn a_star_in_a_list_of_names_is_no_wildcard() {
+    for (fields, place) in [
+        (json!({"replay_cookies": ["sid", "*"]}), "replay_cookies[1]"),
+        (json!({"compare": {"headers": ["X-*"]}}), "compare.headers[0]"),
+        (
+            json!({"detach": {"remove_response_headers": ["x-*"]}}),
+            "detach.remove_response_headers[0]",
+        ),
+    ] {
+        assert_warns(keyed(fields), "literal-name", &format!("idempotency.{place}"), "no wildcard");
+    }
+}
+
+#[test]
+fn a_caller_is_no_key() {
+    assert_warns(keyed(json!({"key_from": "ip"})), "shared-key", "idempotency.key_from", "one key");
+    assert_clean(keyed(json!({"key_from": "body_sha256"})));
+}
+
+#[test]
+fn render_names_the_flags_that_following_the_route_needs_or_ignores() {
+    let warnings = |flags: &str| {
+        lines(&format!("render {flags} - --image r/o"), &keyed(json!({"detach": true})))
+    };
+    assert_eq!(warnings("gateway --gateway g --listener https"), [""; 0]);
+    for (flags, name) in
+        [("gateway --gateway g", "[assumed-listener]"), ("istio --upstream api:80", "[no-effect]")]
+    {
+        let [line] = &warnings(flags)[..] else { panic!("{flags}") };
+        assert!(line.starts_with("idempotency.detach: ") && line.ends_with(name), "{line}");
+    }
+}
+
+#[test]
+fn a_key_in_place_of_its_variable_is_not_printed() {
+    const KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
+    for encrypt in [json!(KEY), json!({"keys_from_env": KEY}), json!({"keys_from_env": [KEY]})] {
+        let outcome = onceward("check -", json!({"store": {"encrypt": encrypt}}).to_string());
+        outcome.assert_fails(1, "never the keys themselves");
+        assert!(!outcome.stderr.contains(KEY), "{}", outcome.stderr);
+    }
+}
+
+#[test]
 fn encryption_needs_redis_but_no_key_to_be_checked() {
     let mut config = json!({"store": {"encrypt": {"keys_from_env": ["NOT_SET_ANYWHERE"]}}});
     assert_warns(config.clone(), "encrypt-without-redis", "store.encrypt", "in the clear");

@@ -103,6 +103,12 @@ def test_json_is_normalized_after_the_pointer_and_works_in_a_condition(proxy):
     assert [api.get(headers={"x-doc": json.dumps(it)}).status for it in documents] == [200, 429, 200]
 
 
+def test_json_finds_the_same_value_in_an_object_as_in_its_text(proxy):
+    api = proxy({"attributes": {"id": {"body": "/doc", "json": "/id"}}} | limited(1, by=["id"]))
+    documents = [{"id": "a"}, {"id": "b"}, '{"id": "a"}', {"id": ["c"]}]
+    assert [api.post(json={"doc": it}).status for it in documents] == [200, 200, 429, 400]
+
+
 def test_a_limit_also_charges_a_rival_document(proxy):
     api = proxy({"attributes": {"id": {"body": "/doc", "json": "/id"}}} | limited(1, by=["id"]))
     assert api.post(json={"doc": '{"id": "a"}'}).status == 200

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from harness import Gate, Reply, http_filter
+from harness import Gate, Reply, Request, http_filter
 from harness.configs import keyed, relayed
 from harness.manifests import BANNED, RBAC
 from harness.scenarios import relayed_calls, retry_after_a_hang_up, rewired, settled
@@ -149,6 +149,18 @@ def test_conditions_choose_the_requests_to_detach(proxy, upstream, namespace, ki
         request = {"key": f"{plan}-{mode}", "headers": {"x-plan": plan}, "json": {"mode": mode}}
         assert retry_after_a_hang_up(api, upstream, **request).problem == verdict
     assert (upstream.count(), undetached(api, namespace)) == (3, 0)
+
+
+@each_kind
+def test_a_request_whose_condition_cannot_be_read_streams(proxy, upstream, namespace, kind):
+    config = keyed(detach={"when": {"mode": "live"}, **kind}) | {"attributes": {"mode": {"body": "/mode"}}}
+    api, large = proxy(config | {"max_body": "64KiB"}, **SET_UP), {"mode": "live", "pad": "x" * 100_000}
+    requests = [{"body": b"words"}, {"json": large}, {"json": large, "chunked": True}]
+    for key, request in enumerate(requests):
+        first = api.post(key=str(key), **request)
+        assert (first.status, api.post(key=str(key), **request).replays(first)) == (200, True)
+    assert [run.body for run in upstream.runs()] == [Request("POST", **it).content for it in requests]
+    assert undetached(api, namespace) == 3
 
 
 def test_true_on_a_route_sets_aside_the_top_levels_cluster(proxy, upstream):

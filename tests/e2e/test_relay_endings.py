@@ -59,11 +59,15 @@ def set_up(module_upstream, one_at_a_time):
     with reserve_port() as closed:
 
         def edit(bootstrap):
-            for name in ("http2", "narrow"):
+            for name in ("http2", "narrow", "watched"):
                 bootstrap.point(name, module_upstream.port)
             bootstrap.set_protocol("http2", http2_protocol_options={"max_concurrent_streams": 100})
             bootstrap.cluster("narrow")["circuit_breakers"] = {"thresholds": [{"max_connections": 1}]}
             bootstrap.point("refusing", closed.getsockname()[1])
+            bootstrap.cluster("watched")["outlier_detection"] = {
+                "consecutive_5xx": 1,
+                "max_ejection_percent": 100,
+            }
             bootstrap.point("empty")
             bootstrap.point("single", one_at_a_time.server_port)
 
@@ -177,6 +181,17 @@ def test_an_answer_that_comes_while_envoys_504_waits_for_its_client_is_stored(pr
         call.set_window(65535)
         first = call.response()
     assert (first.status, first.body, first.complete, upstream.count()) == (504, b"stream timeout", True, 1)
+
+
+def test_the_request_that_a_call_stands_in_for_holds_no_connection_and_counts_as_no_failure(
+    proxy, upstream, set_up
+):
+    api = proxy(relayed(), **set_up)
+    with in_progress(api, upstream, **to("watched")) as call:
+        assert stat(api, "cluster.watched.upstream_cx_active") == 1
+    assert call.response().status == 200
+    assert stat(api, "cluster.watched.outlier_detection.ejections_enforced_total") == 0
+    assert api.stats(r"cluster\.watched\.upstream_rq_\dxx") == {"cluster.watched.upstream_rq_2xx": 1}
 
 
 def test_a_cluster_with_one_connection_takes_keyed_requests_in_turn(proxy, upstream, set_up):

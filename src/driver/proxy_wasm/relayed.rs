@@ -98,13 +98,13 @@ impl WasmStream {
 
     /// A second local reply would skip the filters before us.
     pub(super) fn replace_placeholder(&self, reply: Reply) {
-        // Envoy's own 504 has gone past us, and the stream lives on until the client has read it.
-        if evidence::details(self) != PLACEHOLDER.as_bytes() {
-            self.phase.replace(Phase::Replied { verbatim: None });
-            return;
-        }
-        // Otherwise the callback for its headers does this: a later filter still has them.
+        // If the placeholder has yet to reach us, the callback for its headers restores ours.
         if self.gate.get() == Gate::Paused {
+            // Envoy's own 504 has gone past us, and the stream lives on until the client has read it.
+            if evidence::details(self) != PLACEHOLDER.as_bytes() {
+                self.phase.replace(Phase::Replied { verbatim: None });
+                return;
+            }
             self.restore_headers(&reply);
         }
         self.phase.replace(Phase::Replied { verbatim: Some(Box::new(reply)) });

@@ -94,6 +94,7 @@ impl Model {
         let is_shaky = excuses.has_stalled || excuses.is_store_failing;
         match response.verdict() {
             "via_upstream" => is_answer_of(trip),
+            "detached" if response.status() == 504 && trip.plan.timeout.is_some() => true,
             "detached" => story.answered.is_none() || is_answer_of(trip),
             "replayed" => holders().any(|(by, first)| {
                 *by == KEY

@@ -17,7 +17,7 @@ use onceward::rate_limit::Limit;
 use onceward::request::Attribute;
 
 use options::Kubernetes;
-pub(crate) use options::Platform;
+pub(crate) use options::{Gateway, Platform};
 use relay::Placement;
 use wiring::{Role, Wiring};
 
@@ -66,7 +66,13 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
             if has_helper && flags.pull_secret.is_some() && flags.bridge_module.is_none() {
                 return Err("Istio has no pull secret for the relay or the Redis bridge: mount the module and give --bridge-module".into());
             }
-            add_detach(&mut wiring, &detach, flags, "outbound|80||api.shop.svc.cluster.local")?;
+            add_detach(
+                &mut wiring,
+                &detach,
+                relay,
+                flags,
+                "outbound|80||api.shop.svc.cluster.local",
+            )?;
             wiring.add_store(&flags.name, store, &istio.redis)?;
             plugins = plugins::plan(istio, &value, &detach)?;
             placement = Placement::on_istio(istio);
@@ -78,9 +84,15 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
             if gateway.redis_secret.is_some() {
                 redis.password_env = Some("ONCEWARD_REDIS_PASSWORD".into());
             }
-            add_detach(&mut wiring, &detach, &gateway.kubernetes, "httproute/shop/api/rule/0")?;
+            add_detach(
+                &mut wiring,
+                &detach,
+                relay,
+                &gateway.kubernetes,
+                "httproute/shop/api/rule/0",
+            )?;
             wiring.add_store(&gateway.kubernetes.name, store, &redis)?;
-            placement = Placement::on_gateway(gateway, relay)?;
+            placement = Placement::on_gateway(gateway);
             variables.extend(&gateway.kubernetes.key_variables);
             if gateway.encrypt_secret.is_some() && variables.is_empty() {
                 return Err(
@@ -115,12 +127,15 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
 fn add_detach(
     wiring: &mut Wiring,
     detach: &BTreeSet<&str>,
+    has_relay: bool,
     flags: &Kubernetes,
     example: &str,
 ) -> Result<(), String> {
     let ours: Vec<_> = detach.iter().filter(|name| !name.contains(['|', '/'])).collect();
     match (ours.as_slice(), &flags.upstream) {
         ([], None) => Ok(()),
+        // A command goes on working when its config drops `envoy_cluster`. It gets a warning.
+        ([], Some(_)) if has_relay && detach.is_empty() => Ok(()),
         ([], Some(_)) => Err(
             "--upstream has no use here: the config has no `detach` that names a cluster to add"
                 .into(),

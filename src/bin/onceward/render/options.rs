@@ -93,6 +93,7 @@ pub(crate) struct Gateway {
     #[arg(long, value_name = "NAME")]
     pub route: Option<String>,
     /// A listener of the Gateway, to get the relay; may be repeated. Of several on one port, the first
+    /// [default: http]
     #[arg(long = "listener", value_name = "NAME")]
     pub listeners: Vec<String>,
     /// The GatewayClass, if it has `mergeGateways`: the relay's patch must then target it
@@ -107,6 +108,11 @@ pub(crate) struct Gateway {
     /// Take the password from the key `password` of this Secret
     #[arg(long, value_name = "NAME", group = "password")]
     pub redis_secret: Option<String>,
+}
+
+impl Gateway {
+    /// The name that Envoy Gateway's own examples give a Gateway's listener.
+    pub(crate) const ASSUMED_LISTENER: &str = "http";
 }
 
 #[derive(Args, Serialize)]

@@ -26,12 +26,9 @@ impl Placement {
         Self { relay_resource: Some(format!("onceward-relay-{suffix}")), ..Self::default() }
     }
 
-    pub(super) fn on_gateway(flags: &Gateway, has_relay: bool) -> Result<Self, String> {
-        if has_relay && flags.listeners.is_empty() {
-            return Err("`detach` follows the route, so each listener needs the relay: \
-                        name the Gateway's listeners with --listener, as in --listener https"
-                .into());
-        }
+    pub(super) fn on_gateway(flags: &Gateway) -> Self {
+        let assumed = [Gateway::ASSUMED_LISTENER.to_owned()];
+        let listeners = if flags.listeners.is_empty() { &assumed[..] } else { &flags.listeners };
         let in_envoy = |name: &String| {
             let port = name.strip_prefix("tcp-").map(|rest| rest.trim_end_matches("-quic"));
             if name.contains('/') || port.is_some_and(|port| port.parse::<u16>().is_ok()) {
@@ -40,7 +37,6 @@ impl Placement {
                 format!("{}/{}/{name}", flags.namespace, flags.gateway)
             }
         };
-        let relay_listeners = flags.listeners.iter().map(in_envoy).collect();
-        Ok(Self { relay_listeners, ..Self::default() })
+        Self { relay_listeners: listeners.iter().map(in_envoy).collect(), ..Self::default() }
     }
 }

@@ -3,6 +3,7 @@
 use onceward::config::JsonPath;
 use onceward::config::spec::IdempotencySpec;
 use onceward::idempotency::{Charset, Dedupe, Idempotency, OnUnknown};
+use onceward::request::{Attribute, Source};
 
 use super::attributes::literal_pointer;
 use super::parts::RoutePart;
@@ -79,11 +80,29 @@ fn check_spelling(spec: &IdempotencySpec, at: &JsonPath, found: &mut Findings) {
                        declare both as attributes and name a `first_of` of them in `key_from`";
         found.add(Kind::NoEffect, at.key("header"), message);
     }
+    let cookies = spec.replay_cookies.iter().flatten().map(|name| &name.0);
+    literal_names(cookies, &at.key("replay_cookies"), found);
+    let compared = spec.compare.iter().flat_map(|it| &it.headers).flatten().map(|name| &name.0);
+    literal_names(compared, &at.key("compare").key("headers"), found);
+    let removed = spec.detach.iter().flat_map(|it| &it.remove_response_headers).flatten();
+    literal_names(
+        removed.map(|name| &name.0),
+        &at.key("detach").key("remove_response_headers"),
+        found,
+    );
     let Some(key) = &spec.key else { return };
     for (field, charset) in [("charset", &key.charset), ("first_charset", &key.first_charset)] {
         if let Some(message) = charset.as_ref().and_then(|it| literal_charset(&it.0)) {
             found.add(Kind::LiteralCharset, at.key("key").key(field), message);
         }
+    }
+}
+
+fn literal_names<'a>(names: impl Iterator<Item = &'a String>, at: &JsonPath, found: &mut Findings) {
+    for (index, _) in names.enumerate().filter(|(_, name)| name.contains('*')) {
+        let message =
+            "* is no wildcard here, so this matches only a name with a * in it; list each name";
+        found.add(Kind::LiteralName, at.index(index), message);
     }
 }
 
@@ -193,6 +212,14 @@ fn check_rule(rule: &Idempotency, part: &RoutePart, found: &mut Findings) {
         let message = "with an empty `scope`, whoever repeats a request and its key gets these cookies, and so \
                        the first client's session; put a cookie that the client already has in `scope`";
         found.add(Kind::SharedCookies, at.key("replay_cookies"), message);
+    }
+    let names_a_caller = |leaf: &&Attribute| matches!(leaf.source, Source::Ip | Source::Bearer);
+    if rule.key_from.as_ref().is_some_and(|key| key.leaves().iter().any(names_a_caller))
+        && let Some(at) = part.setter(|it| it.key_from.is_some())
+    {
+        let message = "this gives each caller one key, so its second operation gets 422 or the first one's answer; \
+                       put the caller in `scope`, and name here a value that is new for each operation";
+        found.add(Kind::SharedKey, at.key("key_from"), message);
     }
     check_compared_headers(rule, part, found);
     if part.setter(|it| it.detach.is_some()).is_none() {

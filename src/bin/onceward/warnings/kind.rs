@@ -53,6 +53,9 @@ kinds! {
     UnknownWarning => "unknown-warning",
     DetachSkipsRoute => "detach-skips-route",
     DetachAnyHost => "detach-any-host",
+    AssumedListener => "assumed-listener",
+    LiteralName => "literal-name",
+    SharedKey => "shared-key",
     UnverifiedClaim => "unverified-claim",
 }
 

@@ -5,16 +5,43 @@ use onceward::config::spec::{Spec, entries};
 
 use super::parts::RoutePart;
 use super::{Findings, Kind, Parts};
-use crate::render::Platform;
+use crate::render::{Gateway, Platform};
 
 pub(super) fn check(parts: &Parts, platform: &Platform, found: &mut Findings) {
     unverified_claim(parts.spec, platform, found);
     detach_on_any_host(parts, platform, found);
+    flags_for_the_relay(parts, platform, found);
     let message = "a call to a named cluster skips the Envoy route's header rules and every later filter, rate-limit \
                    filters too, so a client's forged x-user reaches the service even where the route overwrites it; \
                    remove `envoy_cluster` to follow the route, or set and strip such headers in a filter ahead of Onceward";
     let places = parts.routes.iter().flat_map(RoutePart::named_detach_rules).map(|(_, at)| at);
     found.add_once(Kind::DetachSkipsRoute, places, message);
+}
+
+/// A flag that a `detach` which follows the route needs, or has no use for.
+fn flags_for_the_relay(parts: &Parts, platform: &Platform, found: &mut Findings) {
+    let flags = match platform {
+        Platform::Envoy(_) => return,
+        Platform::Istio(istio) => &istio.kubernetes,
+        Platform::Gateway(gateway) => &gateway.kubernetes,
+    };
+    let rules = || parts.routes.iter().flat_map(|part| part.detach_rules(|_| true));
+    let places = || rules().filter(|(rule, _)| rule.follows_route).map(|(_, at)| at);
+    if flags.upstream.is_some() && rules().all(|(rule, _)| rule.follows_route) {
+        found.add_once(
+            Kind::NoEffect,
+            places(),
+            "this follows the route, so --upstream has no use; leave it out".to_owned(),
+        );
+    }
+    if matches!(platform, Platform::Gateway(gateway) if gateway.listeners.is_empty()) {
+        let message = format!(
+            "only the listener \"{}\" gets the relay, and requests to any other are not detached; \
+             name the Gateway's listeners with --listener, as in --listener https",
+            Gateway::ASSUMED_LISTENER
+        );
+        found.add_once(Kind::AssumedListener, places(), message);
+    }
 }
 
 /// A `jwt` attribute that would always be absent on this platform.
