@@ -31,7 +31,7 @@ fn flags_for_the_relay(parts: &Parts, platform: &Platform, found: &mut Findings)
         found.add_once(
             Kind::NoEffect,
             places(),
-            "this follows the route, so --upstream has no use; leave it out".to_owned(),
+            "this follows the route, so --upstream has no use; leave it out",
         );
     }
     if matches!(platform, Platform::Gateway(gateway) if gateway.listeners.is_empty()) {
