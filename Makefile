@@ -19,7 +19,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 # By default the linker pads every index to five bytes. At opt-level "s", LLVM inlines too little for
-# a request's path of small functions: this threshold saves 3% of its CPU time, for 10% more code.
+# a request's path of small functions: this threshold is as high as a module of 1.2 MB allows.
 build: ## Build the module, dist/onceward.wasm
 	$(CARGO) rustc --locked --release $(WASM) --crate-type cdylib -- \
 		-C link-arg=--compress-relocations -C llvm-args=-inline-threshold=100

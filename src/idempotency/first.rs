@@ -20,7 +20,7 @@ pub struct FirstRequest {
     pub seen: Option<Millis>,
     /// The start of its `x-request-id`. Empty if it had none.
     pub request_id: Vec<u8>,
-    /// With `compare.parsed`: its [`FirstRequest::sort_head`].
+    /// With `compare.parsed`: the hash of its head, with the query in any order.
     pub sorted_head: Option<Digest>,
 }
 
