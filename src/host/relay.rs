@@ -99,7 +99,8 @@ impl Holder {
 
     /// The relay's side of [`release`].
     pub(super) fn on_message(&self, message: &[u8]) {
-        if address::open(message).is_some_and(|(context, _)| self.held.borrow().contains(&context))
+        if address::open(message)
+            .is_some_and(|(context, _)| self.held.borrow_mut().remove(&context))
         {
             address::resume(message);
         }
@@ -124,6 +125,12 @@ impl Relay {
     pub(super) fn new(holder: Rc<Holder>, id: u32) -> Self {
         Self { holder, id }
     }
+
+    /// With `allow_on_headers_stop_iteration`, a paused request's body still comes, and letting
+    /// that go on would send the request.
+    fn pause_if_held(&self) -> Action {
+        if self.holder.held.borrow().contains(&self.id) { Action::Pause } else { Action::Continue }
+    }
 }
 
 impl Context for Relay {
@@ -144,5 +151,13 @@ impl HttpContext for Relay {
         };
         self.holder.hold(self.id, filter);
         Action::Pause
+    }
+
+    fn on_http_request_body(&mut self, _: usize, _: bool) -> Action {
+        self.pause_if_held()
+    }
+
+    fn on_http_request_trailers(&mut self, _: usize) -> Action {
+        self.pause_if_held()
     }
 }

@@ -132,3 +132,12 @@ def test_with_no_exit_listener_nothing_runs_and_the_key_is_free(proxy, upstream)
     assert upstream.requests == []
     retry = proxy(relayed(enabled=False), edit=edit, workers=1).post(key="k", body=b"x")
     assert (retry.status, retry.replayed, upstream.count()) == (200, False, 1)
+
+
+def test_a_relay_that_is_given_the_body_of_a_paused_request_still_holds_it(start_envoy, upstream):
+    def edit(bootstrap):
+        bootstrap.plugin("onceward-relay")["allow_on_headers_stop_iteration"] = True
+
+    api = start_envoy(relayed(), edit=edit)
+    check_each_runs_once_and_is_stored(api, upstream)
+    assert relayed_calls(api) == len(REQUESTS)

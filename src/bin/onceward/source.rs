@@ -108,7 +108,8 @@ impl Source {
             .chain(right)
             .map(|c| if c.is_control() { ' ' } else { c })
             .collect();
-        if excerpt.trim().is_empty() {
+        // The line may hold an encryption key, where the name of its variable belongs.
+        if excerpt.trim().is_empty() || message.starts_with("store.encrypt") {
             return heading;
         }
         format!("{heading}\n  | {excerpt}\n  | {:indent$}^", "")
