@@ -15,23 +15,23 @@ impl<S: Stream> Flow<'_, S> {
         &mut self,
         rule: &Dedupe,
     ) -> Result<Option<(Identity, bool)>, Stop> {
-        let mut id = rule.id(&self.request);
+        let mut id = rule.find_id(&self.request);
         if id == Err(Fault::NeedsBody) {
             Box::pin(self.read_body_for(rule)).await?;
-            id = rule.id(&self.request);
+            id = rule.find_id(&self.request);
         }
         let (cause, policy, fault) = match id {
-            Ok(Some(id)) => return Ok(Some(id)),
-            Ok(None) => (NoId::Missing, rule.on_missing, self.request.identity(&rule.by).err()),
+            Ok(id) => return Ok(Some(id)),
+            Err(fault @ Fault::Missing(_)) => (NoId::Missing, rule.on_missing, fault),
             Err(fault) if rule.is_unreadable(&fault) => {
-                (NoId::Unreadable, rule.on_unreadable, Some(fault))
+                (NoId::Unreadable, rule.on_unreadable, fault)
             }
             Err(fault) => return Err(fault.into()),
         };
         self.engine.metrics.unidentified(self.route, cause);
-        match (policy, fault) {
-            (OnNoId::Reject, Some(fault)) => Err(fault.into()),
-            _ => Ok(None),
+        match policy {
+            OnNoId::Run => Ok(None),
+            OnNoId::Reject => Err(fault.into()),
         }
     }
 
@@ -39,13 +39,8 @@ impl<S: Stream> Flow<'_, S> {
     /// refusal: that passes, and the sender's retry then finds the id.
     async fn read_body_for(&mut self, rule: &Dedupe) -> Result<(), Stop> {
         let max_bytes = self.route.max_body;
-        let is_hopeless = {
-            let body = self.stream.request_body().borrow();
-            body.exceeds(max_bytes)
-                || (body.declared.is_none() && self.request.head.headers.has("trailer"))
-        };
         let bound = match rule.on_unreadable {
-            OnNoId::Run if is_hopeless => return Ok(()),
+            OnNoId::Run if !self.can_try_to_collect(Bound::OrPass(max_bytes)) => return Ok(()),
             OnNoId::Run => Bound::OrPass(max_bytes),
             OnNoId::Reject => Bound::OrFail(max_bytes),
         };

@@ -28,12 +28,11 @@ impl<'a, S: Stream> Flow<'a, S> {
 
     /// Runs the request as a call. `None` if it is yet to be sent, and has to stream through the host.
     pub(super) async fn detach(&mut self, rule: &Detach) -> Result<Option<End>, Stop> {
-        self.read_body_for_conditions(rule).await?;
-        let body = match rule.applies(&self.request) {
-            Ok(true) => self.body_for_call(rule).await?,
-            Ok(false) => return Ok(None),
+        let body = match self.meets_conditions(rule).await? {
+            Some(true) => self.body_for_call(rule).await?,
+            Some(false) => return Ok(None),
             // The request runs either way, so a value that cannot be read is no reason to refuse it.
-            Err(_) => None,
+            None => None,
         };
         let Some(body) = body else {
             self.could_not_detach = true;
@@ -61,14 +60,17 @@ impl<'a, S: Stream> Flow<'a, S> {
         Ok(Some(End::Detached(Box::new(result))))
     }
 
-    async fn read_body_for_conditions(&mut self, rule: &Detach) -> Result<(), Stop> {
-        let bound = Bound::OrPass(self.route.max_body);
-        if rule.applies(&self.request) == Err(Fault::NeedsBody)
+    /// Whether the request meets the conditions. `None` if they cannot be read.
+    async fn meets_conditions(&mut self, rule: &Detach) -> Result<Option<bool>, Stop> {
+        let (mut applies, bound) =
+            (rule.applies(&self.request), Bound::OrPass(self.route.max_body));
+        if applies == Err(Fault::NeedsBody)
             && let Some(memory) = self.optional_memory(bound)
         {
             self.read_body(bound, memory).await?;
+            applies = rule.applies(&self.request);
         }
-        Ok(())
+        Ok(applies.ok())
     }
 
     async fn start_direct_call(

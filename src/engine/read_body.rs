@@ -54,22 +54,20 @@ impl<S: Stream> Flow<'_, S> {
             return None;
         }
         if !body.has_ended {
-            if expects_continue(self.request.head) {
+            if expects_continue(self.request.head) || !self.can_try_to_collect(bound) {
                 return None;
             }
-            let size = match (body.declared, bound) {
-                (Some(size), Bound::OrFail(max_bytes) | Bound::OrPass(max_bytes))
-                    if size <= max_bytes =>
-                {
-                    size
-                }
-                (None, Bound::OrPass(_)) if !self.request.head.headers.has("trailer") => 0,
-                _ => return None,
-            };
             // Only a look. Memory is taken as bytes come, or a Content-Length alone could use it up.
-            self.engine.buffers.reserve(Priority::Optional, size)?;
+            self.engine.buffers.reserve(Priority::Optional, body.declared.unwrap_or(0))?;
         }
         Some(self.engine.buffers.empty_reservation(Priority::Optional))
+    }
+
+    /// Whether the body is known to fit, or can be let pass if it does not. Trailers rule that out.
+    pub(super) fn can_try_to_collect(&self, bound: Bound) -> bool {
+        let body = self.stream.request_body().borrow();
+        let can_pass = bound.lets_pass() && !self.request.head.headers.has("trailer");
+        !body.exceeds(bound.max_bytes()) && (body.declared.is_some() || can_pass)
     }
 
     /// The whole body. `None` if it streams on: `bound` lets it pass, or optional `memory` ran out.

@@ -50,6 +50,17 @@ pub(super) enum Bound {
     OrPass(u64),
 }
 
+impl Bound {
+    pub(super) fn max_bytes(self) -> u64 {
+        let (Self::OrFail(max_bytes) | Self::OrPass(max_bytes)) = self;
+        max_bytes
+    }
+
+    pub(super) fn lets_pass(self) -> bool {
+        matches!(self, Self::OrPass(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum BodyError {
     TooLarge {
@@ -112,22 +123,24 @@ impl RequestBody {
         else {
             return None;
         };
-        let (Bound::OrFail(max_bytes) | Bound::OrPass(max_bytes)) = bound;
-        let may_pass = matches!(bound, Bound::OrPass(_));
+        let (max_bytes, is_optional) = (bound.max_bytes(), memory.priority == Priority::Optional);
         bytes.extend_from_slice(chunk);
-        let is_too_large = self.seen > max_bytes;
-        if is_too_large || !memory.grow_to(self.seen) {
-            self.mode = match is_too_large {
-                true if !may_pass => BodyMode::Failed(BodyError::TooLarge { max_bytes }),
-                false if memory.priority != Priority::Optional => {
-                    BodyMode::Failed(BodyError::NoMemory)
-                }
+        let failure = if self.seen > max_bytes {
+            Some((BodyError::TooLarge { max_bytes }, bound.lets_pass()))
+        } else if !memory.grow_to(self.seen) {
+            Some((BodyError::NoMemory, is_optional))
+        } else {
+            None
+        };
+        if let Some((error, lets_pass)) = failure {
+            if lets_pass {
                 // What was collected goes back, and the rest passes after it.
-                _ => return Some(bytes.split_off(passed).into()),
-            };
+                return Some(bytes.split_off(passed).into());
+            }
+            self.mode = BodyMode::Failed(error);
         } else if self.is_whole() {
             self.mode = BodyMode::Collected { bytes, memory };
-        } else if may_pass && self.declared.is_none() && self.seen <= SAFE_TO_BUFFER {
+        } else if bound.lets_pass() && self.declared.is_none() && self.seen <= SAFE_TO_BUFFER {
             // Trailers may end it, and then nothing can be put back.
             passed = bytes.len();
             self.mode = BodyMode::Collect { bytes, passed, bound, memory };
@@ -204,7 +217,7 @@ impl RequestBody {
 
     /// Starts to collect the whole body, unless that is known to fail.
     pub(super) fn collect(&mut self, bound: Bound, memory: Reservation) -> Result<(), BodyError> {
-        let (Bound::OrFail(max_bytes) | Bound::OrPass(max_bytes)) = bound;
+        let max_bytes = bound.max_bytes();
         if self.exceeds(max_bytes) {
             return Err(BodyError::TooLarge { max_bytes });
         }

@@ -19,8 +19,7 @@ use crate::request::{Head, Properties};
 /// A stream starts with its headers held back. The engine then does one of three things: it
 /// [replies](Self::reply), [sends](Self::send) the request on, or [calls](Self::start_call) the
 /// upstream, perhaps [by the host's route](Self::start_routed_call), and replies with the result.
-/// Before any of those it may [hold](Self::hold) the
-/// request, to read its body.
+/// Before any of those it may [hold](Self::hold) the request, to read its body.
 ///
 /// The driver passes each chunk through [`RequestBody`] or [`ResponseBody`]. After each event of
 /// the stream it polls the request's task, so waiting on a stream needs no waker. The task may

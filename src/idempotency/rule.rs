@@ -181,15 +181,20 @@ impl Dedupe {
 
     /// The request's business id, if it has one, and whether it asks to be de-duplicated.
     pub fn id(&self, request: &Request) -> Result<Option<(Identity, bool)>, Fault> {
-        let id = match request.identity(&self.by) {
-            Err(Fault::Missing(_)) => return Ok(None),
-            id => id?,
-        };
+        match self.find_id(request) {
+            Err(Fault::Missing(_)) => Ok(None),
+            id => id.map(Some),
+        }
+    }
+
+    /// The same, with a fault that names the attribute which is missing.
+    pub(crate) fn find_id(&self, request: &Request) -> Result<(Identity, bool), Fault> {
+        let id = request.identity(&self.by)?;
         let is_requested = match &self.when {
             Some(when) => when.holds(request)?,
             None => true,
         };
-        Ok(Some((id, is_requested)))
+        Ok((id, is_requested))
     }
 
     /// Whether a fault of [`Dedupe::id`] is one that `on_unreadable` is about.

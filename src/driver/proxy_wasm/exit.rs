@@ -48,10 +48,8 @@ pub(super) fn headers(routed: &Routed, rule: &Detach) -> Headers {
             call.push(name, value);
         }
     }
-    let mut host = vec![0; base64::encoded_len(routed.address.len(), true).unwrap_or(0)];
-    _ = BASE64_STANDARD.encode_slice(&routed.address, &mut host);
     call.push(prefixed(b"cluster"), &routed.cluster);
-    call.push(prefixed(b"host"), host);
+    call.push(prefixed(b"host"), BASE64_STANDARD.encode(&routed.address));
     call.push(prefixed(b"address"), &routed.address);
     call.push(prefixed(b"x-envoy-upstream-rq-timeout-ms"), timeout);
     call
