@@ -108,3 +108,13 @@ fn a_route_skips_only_the_top_levels_limits() {
         json!([{"match": "/a", "limits": own}, {"match": "/b", "skip_limits": ["a", "own"]}]);
     assert_says(config, r#"skip_limits[1]: unknown top-level limit "own"; allowed: a"#);
 }
+
+#[test]
+fn a_key_in_place_of_its_variable_is_not_printed() {
+    const KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
+    for encrypt in [json!(KEY), json!({"keys_from_env": KEY}), json!({"keys_from_env": [KEY]})] {
+        let outcome = onceward("check -", json!({"store": {"encrypt": encrypt}}).to_string());
+        outcome.assert_fails(1, "never the keys themselves");
+        assert!(!outcome.stderr.contains(KEY), "{}", outcome.stderr);
+    }
+}

@@ -677,16 +677,6 @@ fn render_names_the_flags_that_following_the_route_needs_or_ignores() {
 }
 
 #[test]
-fn a_key_in_place_of_its_variable_is_not_printed() {
-    const KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
-    for encrypt in [json!(KEY), json!({"keys_from_env": KEY}), json!({"keys_from_env": [KEY]})] {
-        let outcome = onceward("check -", json!({"store": {"encrypt": encrypt}}).to_string());
-        outcome.assert_fails(1, "never the keys themselves");
-        assert!(!outcome.stderr.contains(KEY), "{}", outcome.stderr);
-    }
-}
-
-#[test]
 fn encryption_needs_redis_but_no_key_to_be_checked() {
     let mut config = json!({"store": {"encrypt": {"keys_from_env": ["NOT_SET_ANYWHERE"]}}});
     assert_warns(config.clone(), "encrypt-without-redis", "store.encrypt", "in the clear");

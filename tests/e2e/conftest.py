@@ -12,6 +12,7 @@ from harness import Envoy, Upstream, platforms
 from harness.authentication import Accounts
 from harness.configs import example_config
 from harness.redis_servers import RedisServer
+from harness.services import Services, running_services
 from harness.stores import SHARED_DATA, Store
 
 StartEnvoy = Callable[..., Envoy]
@@ -78,6 +79,19 @@ def module_upstream() -> Iterator[Upstream]:
 def upstream(module_upstream: Upstream) -> Upstream:
     module_upstream.forget()
     return module_upstream
+
+
+@pytest.fixture(scope="module")
+def module_services(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Services]:
+    with running_services(tmp_path_factory.mktemp("tls")) as started:
+        yield started
+
+
+@pytest.fixture
+def services(module_services: Services) -> Services:
+    """The services of a gateway with several. It is also the `Setup.edit` that routes to them."""
+    module_services.forget()
+    return module_services
 
 
 @pytest.fixture(scope="module")

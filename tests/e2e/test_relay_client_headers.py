@@ -7,7 +7,7 @@ import pytest
 from harness import Reply
 from harness.configs import relayed
 from harness.scenarios import in_progress, relayed_calls, settled, stat
-from harness.services import INTERNAL, POOL, running_services
+from harness.services import INTERNAL, POOL
 
 TIMEOUT_HEADER = "x-envoy-expected-rq-timeout-ms"
 RETRIES = {
@@ -31,18 +31,6 @@ each_caller = pytest.mark.parametrize("source", ["127.0.0.1", INTERNAL], ids=["e
 def store(redis):
     """Only this store has a bridge to reach."""
     return redis
-
-
-@pytest.fixture(scope="module")
-def module_services(tmp_path_factory):
-    with running_services(tmp_path_factory.mktemp("tls")) as services:
-        yield services
-
-
-@pytest.fixture
-def services(module_services):
-    module_services.forget()
-    return module_services
 
 
 def also_for_the_exit(headers):

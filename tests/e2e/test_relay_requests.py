@@ -9,7 +9,7 @@ from harness import Headers, Reply, eventually
 from harness.authentication import jwt
 from harness.configs import relayed
 from harness.scenarios import relayed_calls, retry_after_a_hang_up, rewired
-from harness.services import INTERNAL, POOL, running_services
+from harness.services import INTERNAL, POOL
 
 TIMEOUT_HEADER = "x-envoy-expected-rq-timeout-ms"
 BUFFER_LIMIT = 32 * 1024
@@ -57,18 +57,6 @@ SHAPES = {
 @pytest.fixture(scope="module")
 def store(shared_data):
     return shared_data
-
-
-@pytest.fixture(scope="module")
-def module_services(tmp_path_factory):
-    with running_services(tmp_path_factory.mktemp("tls")) as services:
-        yield services
-
-
-@pytest.fixture
-def services(module_services):
-    module_services.forget()
-    return module_services
 
 
 @pytest.fixture

@@ -12,23 +12,16 @@ from harness.authentication import jwt
 from harness.configs import limited, relayed
 from harness.discovery import Discovery
 from harness.scenarios import hang_up, settled
-from harness.services import running_services
 
 PREFIXES = ("orders", "billing", "search", "split", "sticky")
 QUOTAS = itertools.count(10**6)
 
 
 @pytest.fixture(scope="module")
-def services(tmp_path_factory):
-    with running_services(tmp_path_factory.mktemp("tls")) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def gateway(store, services, tmp_path_factory):
+def gateway(store, module_services, tmp_path_factory):
     """An Envoy, and a function for each kind of update."""
     directory = tmp_path_factory.mktemp("xds")
-    discovery = Discovery(directory, services, ["orders", "billing", "search", "pool"])
+    discovery = Discovery(directory, module_services, ["orders", "billing", "search", "pool"])
 
     def new_config():
         return store.configure(relayed() | limited(next(QUOTAS)), directory.name)
@@ -46,7 +39,6 @@ def gateway(store, services, tmp_path_factory):
 @pytest.mark.parametrize("kind", ["routes", "clusters", "filter", "listener"])
 def test_calls_in_flight_outlive_an_update(gateway, services, kind):
     api, updates = gateway
-    services.forget()
     services.script(Reply(gate=(gate := Gate())))
     requests = {
         (prefix, stays): {"path": f"/{prefix}/", "key": f"{kind}-{prefix}-{stays}", "body": b"one order"}
@@ -66,7 +58,6 @@ def test_calls_in_flight_outlive_an_update(gateway, services, kind):
 
 def test_200_clients_that_hang_up_during_updates_each_get_their_answer_from_one_run(gateway, services):
     api, updates = gateway
-    services.forget()
     services.script(Reply(status=201, size=20_000, delay=0.1, reads_body=False))
 
     def order(number):
