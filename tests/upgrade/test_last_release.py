@@ -3,31 +3,23 @@
 Both run in the Envoy config that the release rendered, as they do until an operator renders it again.
 """
 
-import subprocess
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
+from last_release import RELEASE
 from record_redis import record
 
-from harness import MODULE, ROOT, Envoy, Reply, Request, Upstream, eventually, flood, stored_state
+from harness import MODULE, Envoy, Reply, Request, eventually, flood, stored_state
 from harness.configs import ALGORITHMS, detached, keyed, limited
 from harness.redis_dump import fixture
 from harness.redis_servers import RedisServer
 from harness.scenarios import hang_up, in_progress, settled
 
-RELEASE = Path(subprocess.check_output([ROOT / "scripts/build-release"], text=True).strip())
 MODULES = {"old": RELEASE / "onceward.wasm", "new": MODULE}
 BOTH_WAYS = pytest.mark.parametrize(("first", "second"), [("old", "new"), ("new", "old")])
 IN_PROGRESS = (409, "idempotency-in-progress")
 UNKNOWN = (410, "idempotency-outcome-unknown")
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with Upstream() as server:
-        yield server
 
 
 @pytest.fixture(autouse=True)

@@ -1,28 +1,20 @@
 """The last release on one Redis with today's module, which uses fields that the release lacks."""
 
-import subprocess
 import uuid
-from pathlib import Path
 
 import pytest
+from last_release import RELEASE
 
-from harness import ROOT, Envoy, Reply, Upstream, switches
+from harness import Envoy, Reply, switches
 from harness.configs import keyed
 from harness.encryption import KEYS, encrypting
 from harness.redis_servers import RedisServer
 from harness.switches import ROUTES
 
-RELEASE = Path(subprocess.check_output([ROOT / "scripts/build-release"], text=True).strip())
 # With either policy, a record that a module took for a failure of the store would run again.
 EACH_POLICY = pytest.mark.parametrize("policy", ["allow", "local"])
 NOT_KEPT = (410, "idempotency-response-unavailable")
 UNKNOWN = (410, "idempotency-outcome-unknown")
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with Upstream() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

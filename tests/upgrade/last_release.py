@@ -1,0 +1,8 @@
+"""The last release, built from git history."""
+
+import subprocess
+from pathlib import Path
+
+from harness import ROOT
+
+RELEASE = Path(subprocess.check_output([ROOT / "scripts/build-release"], text=True).strip())
