@@ -125,4 +125,5 @@ venv:
 clients:
 	$(CARGO) build --locked --example paced_sender
 	scripts/install-tools node=nodejs npm
-	npm install --silent --ignore-scripts --prefix .tools/node --save-exact ratelimit-header-parser@0.2.1 express@5.1.0 express-rate-limit@8.1.0
+	npm install --silent --ignore-scripts --prefix .tools/node --save-exact ratelimit-header-parser@0.2.1 express@5.1.0 express-rate-limit@8.1.0 \
+		@octokit/core@7.0.8 @octokit/plugin-throttling@11.0.5
