@@ -44,6 +44,8 @@ pub mod reply;
 pub mod request;
 #[doc(hidden)]
 pub mod store;
+#[doc(hidden)]
+pub mod usage;
 
 #[doc(hidden)]
 pub use compat::{exchange, platform, runtime, status};
