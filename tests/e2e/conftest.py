@@ -11,6 +11,7 @@ import pytest
 from harness import Envoy, Upstream, platforms
 from harness.authentication import Accounts
 from harness.configs import example_config
+from harness.fleet import Fleet
 from harness.redis_servers import RedisServer
 from harness.services import Services, running_services
 from harness.stores import SHARED_DATA, Store
@@ -134,6 +135,26 @@ def start_envoy(upstream: Upstream) -> Iterator[StartEnvoy]:
     """`start_envoy(config, **setup)`: a new process before `upstream`, with exactly this config."""
     with ExitStack() as stack:
         yield lambda config, **options: stack.enter_context(Envoy(config, upstream.port, **options))
+
+
+@pytest.fixture(scope="module")
+def module_pair(server: RedisServer, module_upstream: Upstream) -> Iterator[Fleet]:
+    store = server.store()
+    with Fleet(2, store.configure({}, "idle"), module_upstream.port, **store.set_up({})) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def two_proxies(
+    module_pair: Fleet, server: RedisServer, upstream: Upstream, namespace: str
+) -> Callable[[Mapping[str, Any]], list[Envoy]]:
+    """`two_proxies(config)`: two Envoys before `upstream` that share `server`, in this test's namespace."""
+
+    def configure(config: Mapping[str, Any]) -> list[Envoy]:
+        module_pair.reload(server.store().configure(config, namespace))
+        return module_pair.envoys
+
+    return configure
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ from .client import Client, Request, flood, start_all
 from .envoy import ConfigRefusedError, Envoy
 from .message import Headers, Response
 from .paths import MODULE, ROOT, envoy_binary
-from .script import Gate, Reply, Run
+from .script import Feed, Gate, Reply, Run
 from .upstream import Upstream
-from .waiting import eventually
+from .waiting import becomes, eventually
 
 __all__ = [
     "MODULE",
@@ -18,6 +18,7 @@ __all__ = [
     "Client",
     "ConfigRefusedError",
     "Envoy",
+    "Feed",
     "Gate",
     "Headers",
     "Reply",
@@ -26,6 +27,7 @@ __all__ = [
     "Run",
     "Setup",
     "Upstream",
+    "becomes",
     "envoy_binary",
     "eventually",
     "flood",

@@ -48,13 +48,28 @@ class Call(ABC):
         """Returns once the response has begun."""
 
     @abstractmethod
+    def status(self) -> int:
+        """The response's status. Its body stays unread."""
+
+    @abstractmethod
+    def read(self, size: int) -> bytes:
+        """The next `size` bytes of the response's body, once they have all come."""
+
+    @abstractmethod
     def response(self) -> Response:
-        """Reads the response to its end and closes the connection."""
+        """Reads the rest of the response and closes the connection."""
 
 
 class Http1Call(Call):
     _method = "GET"
     _chunked = False
+    _raw: http.client.HTTPResponse | None = None
+
+    def hang_up(self) -> None:
+        # A socket stays open while a file reads from it.
+        if self._raw:
+            self._raw.close()
+        super().hang_up()
 
     def send_head(self, method: str, path: str, headers: Headers, *, last: bool) -> None:
         self._method = method
@@ -76,9 +91,21 @@ class Http1Call(Call):
     def wait_for_head(self) -> None:
         self._socket.recv(1, socket.MSG_PEEK)
 
+    def _begun(self) -> http.client.HTTPResponse:
+        if not self._raw:
+            self._raw = http.client.HTTPResponse(self._socket, method=self._method)
+            self._raw.begin()
+        return self._raw
+
+    def status(self) -> int:
+        return self._begun().status
+
+    def read(self, size: int) -> bytes:
+        return self._begun().read(size)
+
     def response(self) -> Response:
-        with self, http.client.HTTPResponse(self._socket, method=self._method) as raw:
-            raw.begin()
+        with self:
+            raw = self._begun()
             headers = Headers(raw.getheaders())
             try:
                 return Response(raw.status, headers, raw.read())
@@ -163,6 +190,16 @@ class Http2Call(Call):
     def wait_for_head(self) -> None:
         while not (self._response.status or self._over):
             self._receive()
+
+    def status(self) -> int:
+        self.wait_for_head()
+        return self._response.status
+
+    def read(self, size: int) -> bytes:
+        while len(self._body) < size and not self._over:
+            self._receive()
+        data, self._body = self._body[:size], self._body[size:]
+        return bytes(data)
 
     def response(self) -> Response:
         with self:

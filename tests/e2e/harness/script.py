@@ -1,6 +1,9 @@
 """What a test tells the upstream to do, and what the upstream saw."""
 
 import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Literal
@@ -21,6 +24,26 @@ class Gate:
         await asyncio.shield(asyncio.wrap_future(self._opened))
 
 
+class Feed:
+    """A body that the test hands to one handler, chunk by chunk."""
+
+    def __init__(self) -> None:
+        self._chunks: deque[Future[bytes]] = deque([Future()])
+
+    def send(self, chunk: bytes) -> None:
+        awaited = self._chunks[-1]
+        self._chunks.append(Future())
+        awaited.set_result(chunk)
+
+    def end(self) -> None:
+        self.send(b"")
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while chunk := await asyncio.shield(asyncio.wrap_future(self._chunks[0])):
+            self._chunks.popleft()
+            yield chunk
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reply:
     """One run of a handler. It goes on to its end even if the proxy hangs up."""
@@ -32,6 +55,8 @@ class Reply:
     body: bytes | None = None
     echo: bool = False
     size: int | None = None
+    # Or the body is what the test feeds, with no Content-Length. A "halfway" reset follows its end.
+    feed: Feed | None = None
     # No Content-Length.
     chunked: bool = False
     trailers: HeaderInput = ()
@@ -55,6 +80,8 @@ class Run:
     headers: Headers
     body: bytearray = field(default_factory=bytearray)
     trailers: Headers = field(default_factory=Headers)
+    # When the headers arrived, by `time.time`.
+    arrived: float = field(default_factory=time.time)
     # The whole request arrived.
     complete: bool = False
     # The proxy closed the connection or reset the stream.

@@ -26,6 +26,9 @@ class Upstream:
         self.port: int = self._socket.getsockname()[1]
         # Every request, OPTIONS too, in order of arrival.
         self.requests: list[Run] = []
+        # The most handlers that have run at one time.
+        self.most_in_flight = 0
+        self._in_flight: set[Stream] = set()
         self._scripts: dict[str | None, list[Reply]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._servers: list[asyncio.Server] = []
@@ -67,6 +70,7 @@ class Upstream:
         # The thread reads in order of arrival, so once it has answered this, it has recorded the rest.
         Client(self.port).request("OPTIONS")
         self.requests, self._scripts = [], {}
+        self.most_in_flight, self._in_flight = 0, set()
 
     def _run_loop(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
@@ -96,7 +100,13 @@ class Upstream:
     def _begin(self, stream: Stream) -> None:
         reply = self._reply_to(stream.run)
         self.requests.append(stream.run)
-        self._spawn(_answer(stream, reply))
+        self._in_flight.add(stream)
+        self.most_in_flight = max(self.most_in_flight, len(self._in_flight))
+        self._spawn(self._handle(stream, reply))
+
+    async def _handle(self, stream: Stream, reply: Reply) -> None:
+        await _answer(stream, reply)
+        self._in_flight.discard(stream)
 
     def _reply_to(self, run: Run) -> Reply:
         replies = self._scripts.get(run.path) or self._scripts.get(None) or [Reply()]
@@ -106,7 +116,7 @@ class Upstream:
 
 
 def _body(run: Run, reply: Reply) -> bytes:
-    if reply.status in (204, 304):
+    if reply.status in (204, 304) or reply.feed:
         return b""
     if reply.body is not None:
         return reply.body
@@ -133,15 +143,19 @@ async def _answer(stream: Stream, reply: Reply) -> None:
     headers, trailers = Headers(reply.headers), Headers(reply.trailers)
     if reply.content_type is not None:
         headers.setdefault("content-type", reply.content_type)
-    if not (reply.chunked or trailers.lines or reply.status in (101, 204, 304)):
+    streamed = reply.chunked or reply.feed or trailers.lines
+    if not (streamed or reply.status in (101, 204, 304)):
         headers.setdefault("content-length", str(len(body)))
-    headers_only = stream.run.method == "HEAD" or not (body or trailers.lines or reply.chunked)
+    headers_only = stream.run.method == "HEAD" or not (body or streamed)
     stream.send_head(reply.status, headers, last=headers_only)
     if headers_only:
         return
 
     half = len(body) // 2 if reply.chunked or reply.halfway_gate or reply.reset else 0
     await stream.send_body(body[:half])
+    if reply.feed:
+        async for chunk in reply.feed.chunks():
+            await stream.send_body(chunk)
     if reply.halfway_gate:
         await reply.halfway_gate.passed()
     if reply.reset == "halfway":

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,3 +19,11 @@ def eventually(probe: Callable[[], T | None], what: str = "a condition", timeout
             raise TimeoutError(f"waited {timeout} s for {what}")
         time.sleep(0.02)
     return value
+
+
+def becomes(probe: Callable[[], T], expected: T) -> None:
+    """Returns once `probe` gives this value. A failure shows the last one that it gave."""
+    with suppress(TimeoutError):
+        eventually(lambda: probe() == expected)
+        return
+    raise AssertionError(f"expected {expected!r}, but it stayed {probe()!r}")
