@@ -8,24 +8,28 @@ use ipnet::IpNet;
 
 use super::scalar::{HeaderName, Values, is_word};
 use super::spec::{AttributeSpec, Map, Spec, entries};
-use super::{ConfigError, JsonPath};
+use super::{ConfigError, JsonPath, cost};
 use crate::request::body::Pointer;
 use crate::request::{Accepted, Attribute, Condition, Pattern, Source, property};
 
 /// The fields of an attribute that name a source, as a refusal lists them.
-const SOURCE_FIELDS: &str = "header, query, cookie, body, jwt, property, first_of";
+const SOURCE_FIELDS: &str =
+    "header, query, cookie, body, jwt, property, response_header, response_body, first_of";
 
 pub(super) struct Attributes {
     /// The built-in ones, all routes' parameters, and the defined ones.
     by_name: BTreeMap<String, Rc<Attribute>>,
     /// The names of each route's parameters.
     parameters: Vec<BTreeSet<String>>,
+    /// The names of the response's attributes, which `cost` compiles.
+    of_response: Vec<String>,
 }
 
 impl Attributes {
     /// `routes` has the patterns of each route.
     pub(super) fn compile(spec: &Spec, routes: &[Vec<Rc<Pattern>>]) -> Result<Self, ConfigError> {
-        let mut all = Self { by_name: BTreeMap::new(), parameters: Vec::new() };
+        let mut all =
+            Self { by_name: BTreeMap::new(), parameters: Vec::new(), of_response: Vec::new() };
         all.add(Attribute::new("ip", Source::Ip, None));
         all.add(Attribute::new("bearer", Source::Bearer, None));
         for (index, patterns) in routes.iter().enumerate() {
@@ -64,7 +68,12 @@ impl Attributes {
         }
         let payload_key = spec.jwt_payload_key.as_deref().unwrap_or("payload");
         for (name, _) in entries(defined) {
-            all.define(name, &json_path(name), defined, payload_key, 0)?;
+            if cost::is_of_response(name, defined) {
+                cost::check(name, defined)?;
+                all.of_response.push(name.clone());
+            } else {
+                all.define(name, &json_path(name), defined, payload_key, 0)?;
+            }
         }
         Ok(all)
     }
@@ -101,6 +110,9 @@ impl Attributes {
             );
             return Err(undeclared(name, known.map(String::as_str), used_at));
         };
+        if cost::is_of_response(name, defined) {
+            return Err(cost::misplaced(name, used_at));
+        }
         if depth > 8 {
             return Err(used_at.error("first_of refers to itself, or nests more than 8 deep"));
         }
@@ -166,6 +178,8 @@ fn plain_sources(
         body,
         jwt,
         property,
+        response_header: _,
+        response_body: _,
         first_of: _,
         json: _,
         normalize: _,
@@ -233,6 +247,9 @@ impl VisibleAttributes<'_> {
         match self.all.by_name.get(name) {
             Some(attribute) if self.can_read(attribute) => Ok(attribute.clone()),
             Some(attribute) => Err(self.out_of_reach(attribute, at)),
+            None if self.all.of_response.iter().any(|it| it == name) => {
+                Err(cost::misplaced(name, at))
+            }
             None => Err(self.unknown(name, at)),
         }
     }

@@ -5,11 +5,15 @@
 //! wrong on a request.
 
 mod attributes;
+mod client_ip;
+mod cost;
 mod detach;
 mod error;
+mod forms;
 mod idempotency;
 mod json;
 mod layers;
+mod limit_list;
 mod limits;
 mod node;
 mod replies;
@@ -26,6 +30,7 @@ pub use json::{read, text};
 
 use crate::Millis;
 use crate::idempotency::{Dedupe, Detach, Idempotency, Keyring};
+use crate::policy::StatusSet;
 use crate::rate_limit::{Dialect, Limit};
 use crate::reply::{Cors, Errors};
 use crate::request::{Attribute, ClientIp, Head, Pattern, Respelling, Router};
@@ -93,6 +98,8 @@ pub struct Config {
     pub redis: Option<Redis>,
     /// The environment variables that hold the keys of `store.encrypt`. The first key seals.
     pub keys_from_env: Vec<String>,
+    /// The request header that takes the decision to the service.
+    pub report_header: Option<String>,
     /// Empty until [`Config::load_keys`].
     pub(crate) keyring: Keyring,
     router: Router,
@@ -122,8 +129,10 @@ pub struct Route {
     pub patterns: Vec<Rc<Pattern>>,
     /// The limits that it inherits, and then its own.
     pub limits: Vec<Rc<Limit>>,
-    /// The limits that a 2xx response clears.
+    /// The limits that a response may clear.
     pub resets: Vec<Rc<Limit>>,
+    /// For each of those, the statuses that do.
+    pub reset_on: Vec<StatusSet>,
     /// The rule for idempotency keys.
     pub idempotency: Option<Idempotency>,
     /// The rule for business ids.
@@ -182,7 +191,7 @@ impl Config {
         Ok(Self {
             namespace: namespace.to_owned(),
             keyring: Keyring::new(namespace),
-            client_ip: client_ip(spec.client_ip.as_ref(), &top.key("client_ip"))?,
+            client_ip: client_ip::compile(spec.client_ip.as_ref(), &top.key("client_ip"))?,
             cors: spec
                 .cors
                 .as_ref()
@@ -202,6 +211,7 @@ impl Config {
                 .map(|it| redis(it, &top.key("store").key("redis")))
                 .transpose()?,
             keys_from_env: keys_from_env(store, &top.key("store").key("encrypt"))?,
+            report_header: replies::report_header(spec.report.as_ref(), &top.key("report"))?,
             largest_buffer: largest,
             body_attributes: routes.iter().map(|route| route.body_attributes().into()).collect(),
             limits,
@@ -296,18 +306,6 @@ fn in_body<'a>(attributes: impl Iterator<Item = &'a Rc<Attribute>>) -> Vec<Rc<At
         }
     }
     found
-}
-
-fn client_ip(spec: Option<&spec::ClientIpSpec>, at: &JsonPath) -> Result<ClientIp, ConfigError> {
-    let prefix = spec.and_then(|spec| spec.ipv6_prefix.as_ref()).map_or(64, |prefix| prefix.0);
-    let hops = spec.and_then(|spec| spec.trusted_hops.as_ref());
-    Ok(ClientIp {
-        ipv6_prefix: Bounds::Number(1, 128).check(prefix, &at.key("ipv6_prefix"))? as u8,
-        trusted_hops: hops
-            .map(|hops| Bounds::Number(0, 32).check(hops.0, &at.key("trusted_hops")))
-            .transpose()?
-            .map(|hops| hops as usize),
-    })
 }
 
 fn redis(spec: &spec::RedisSpec, at: &JsonPath) -> Result<Redis, ConfigError> {

@@ -8,6 +8,7 @@ use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
+use super::forms;
 use super::scalar::mismatch;
 use super::{ConfigError, JsonPath, Step};
 
@@ -42,7 +43,8 @@ impl de::Error for SpecError {
         if is_address && known.contains(&"sharded") {
             return Self::custom(format!("unknown field \"{field}\"; write {REDIS_EXAMPLE}"));
         }
-        Self(Box::new(JsonPath::default().unknown("field", field, known.iter().copied())))
+        let written = known.iter().copied().filter(|name| !name.contains(' '));
+        Self(Box::new(JsonPath::default().unknown("field", field, written)))
     }
 }
 
@@ -58,6 +60,10 @@ impl Node<'_> {
             "RouteSpec" => r#"{"match": "POST /login", "limits": [...]}"#,
             "LimitSpec" => r#"{"name": "per_ip", "quota": 100, "window": "1m", "by": ["ip"]}"#,
             "OverrideSpec" => r#"{"when": {"plan": "team"}, "quota": 1000}"#,
+            "Condition" => r#"{"plan": "team"}, or a list of such"#,
+            "ResetSpec" => r#"{"limit": "logins", "on": [303]}, or a limit's name"#,
+            "BanSpec" => r#"{"after": 50, "within": "10m", "for": "1h"}"#,
+            "ReportSpec" => r#"{"upstream_header": "Onceward-Decision"}"#,
             "IdempotencySpec" => r#"{"scope": ["bearer"]} or {"enabled": false}"#,
             "KeySpec" => r#"{"min_length": 8}; the key's header is named in `header`"#,
             "DetachSpec" => r#"{"timeout": "1m"}, or true or false"#,
@@ -113,18 +119,21 @@ impl<'a> Deserializer<'a> for Node<'a> {
 
     fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, SpecError> {
         let map = self.0.as_object().ok_or_else(|| self.mismatch("an object", Value::is_object))?;
-        visitor.visit_map(Members { rest: map.iter(), current: ("", &Value::Null) })
+        visitor.visit_map(Members::of(map, ""))
     }
 
     fn deserialize_struct<V: Visitor<'a>>(
         self,
-        name: &str,
-        _: &[&str],
+        name: &'static str,
+        fields: &[&str],
         visitor: V,
     ) -> Result<V::Value, SpecError> {
-        match self.0 {
-            Value::Object(_) => self.deserialize_map(visitor),
-            Value::Bool(is_on) if name == "DetachSpec" => visitor.visit_bool(*is_on),
+        // A field with several forms names no fields here.
+        match (self.0, name, fields) {
+            (Value::Object(map), ..) => visitor.visit_map(Members::of(map, name)),
+            (Value::Bool(is_on), "DetachSpec", []) => visitor.visit_bool(*is_on),
+            (Value::String(text), "LimitSpec" | "ResetSpec", []) => visitor.visit_str(text),
+            (Value::Array(_), "Condition", []) => self.deserialize_seq(visitor),
             _ => Err(self.not_an_object(name)),
         }
     }
@@ -153,13 +162,24 @@ impl<'a> SeqAccess<'a> for Elements<'a> {
 struct Members<'a> {
     rest: serde_json::map::Iter<'a>,
     current: (&'a str, &'a Value),
+    has_own_fields: bool,
 }
 
 impl<'a> Members<'a> {
+    /// `kind` is the spec's struct that reads them, if one does.
+    fn of(map: &'a serde_json::Map<String, Value>, kind: &str) -> Self {
+        let has_own_fields = matches!(kind, "LimitSpec" | "RouteSpec");
+        Self { rest: map.iter(), current: ("", &Value::Null), has_own_fields }
+    }
+
     #[inline(never)]
     fn advance(&mut self) -> Option<&'a str> {
         self.current = self.rest.next().map(|(key, value)| (key.as_str(), value))?;
-        Some(self.current.0)
+        let (key, value) = self.current;
+        match forms::own_field(key, value) {
+            Some(field) if self.has_own_fields => Some(field),
+            _ => Some(key),
+        }
     }
 
     #[inline(never)]

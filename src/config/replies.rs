@@ -1,10 +1,10 @@
-//! Compiles what shapes the filter's replies: `errors`, `rate_limit_headers` and `cors`.
+//! Compiles what shapes the filter's replies: errors, rate-limit headers and `cors`.
 
-use super::scalar::{TOKEN, is_word};
-use super::spec::{CorsSpec, ErrorSpec, Map, entries};
+use super::scalar::{OwnHeaders, TOKEN, is_word};
+use super::spec::{CorsSpec, ErrorSpec, Map, ReportSpec, entries};
 use super::{ConfigError, JsonPath};
-use crate::rate_limit::Dialect;
-use crate::reply::{Cors, ErrorOverride, Errors, Reason};
+use crate::rate_limit::{Dialect, Shown, placeholders};
+use crate::reply::{Cors, ErrorOverride, Errors, Reason, is_framing};
 
 /// `layers` has the top level first. Within the merged map, a code's entry wins over `*`.
 pub(super) fn errors(layers: &[(&Map<ErrorSpec>, JsonPath)]) -> Result<Errors, ConfigError> {
@@ -14,17 +14,7 @@ pub(super) fn errors(layers: &[(&Map<ErrorSpec>, JsonPath)]) -> Result<Errors, C
             if !codes().any(|known| known == code) {
                 return Err(at.key(code).unknown("error code", code, codes()));
             }
-            for name in spec.headers.iter().flat_map(Map::keys) {
-                if !is_word(name, TOKEN)
-                    || crate::reply::is_framing(name.to_ascii_lowercase().as_bytes())
-                {
-                    return Err(at
-                        .key(code)
-                        .key("headers")
-                        .key(name)
-                        .error("allowed: the name of a header that Envoy does not manage itself"));
-                }
-            }
+            check_header_names(spec, &at.key(code))?;
         }
     }
     Ok(Errors(Reason::ALL.map(|reason| {
@@ -33,6 +23,70 @@ pub(super) fn errors(layers: &[(&Map<ErrorSpec>, JsonPath)]) -> Result<Errors, C
             .flat_map(|key| layers.iter().filter_map(move |(layer, _)| layer.get(key)?.as_ref()));
         specs.fold(ErrorOverride::default(), apply)
     })))
+}
+
+/// A limit's `error`.
+pub(super) fn limit_error(
+    spec: Option<&ErrorSpec>,
+    at: &JsonPath,
+) -> Result<Option<ErrorOverride>, ConfigError> {
+    let Some(spec) = spec else { return Ok(None) };
+    check_header_names(spec, at)?;
+    let error = apply(ErrorOverride::default(), spec);
+    // A body or a page has braces of its own, so only what starts like a placeholder is checked.
+    for template in error.body.iter().chain(&error.html).chain(error.headers.values()) {
+        check_placeholders(template, placeholders::has_known_name, at)?;
+    }
+    Ok(Some(error))
+}
+
+/// A limit's `headers`.
+pub(super) fn limit_headers(
+    spec: Option<&OwnHeaders>,
+    at: &JsonPath,
+) -> Result<Shown, ConfigError> {
+    let Some(OwnHeaders(Shown::Own(headers))) = spec else { return Ok(Shown::InDialects) };
+    for (name, template) in headers {
+        check_header_name(name, &at.key(name))?;
+        check_placeholders(template, |_| true, &at.key(name))?;
+    }
+    Ok(Shown::Own(headers.clone()))
+}
+
+pub(super) fn report_header(
+    spec: Option<&ReportSpec>,
+    at: &JsonPath,
+) -> Result<Option<String>, ConfigError> {
+    let Some(name) = spec.and_then(|spec| spec.upstream_header.as_ref()) else { return Ok(None) };
+    // Envoy keeps Host as a pseudo-header, and a request cannot do without it.
+    let kept_as = if name.0 == "host" { ":authority" } else { &name.0 };
+    check_header_name(kept_as, &at.key("upstream_header"))?;
+    Ok(Some(name.0.clone()))
+}
+
+fn check_placeholders(
+    template: &str,
+    is_meant: fn(&str) -> bool,
+    at: &JsonPath,
+) -> Result<(), ConfigError> {
+    match placeholders::unknown(template).find(|found| is_meant(found)) {
+        Some(found) => {
+            Err(at.error(format!("found {{{found}}}; allowed: {}", placeholders::ALLOWED)))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_header_names(spec: &ErrorSpec, at: &JsonPath) -> Result<(), ConfigError> {
+    let mut names = spec.headers.iter().flat_map(Map::keys);
+    names.try_for_each(|name| check_header_name(name, &at.key("headers").key(name)))
+}
+
+fn check_header_name(name: &str, at: &JsonPath) -> Result<(), ConfigError> {
+    if !is_word(name, TOKEN) || is_framing(name.to_ascii_lowercase().as_bytes()) {
+        return Err(at.error("allowed: the name of a header that Envoy does not manage itself"));
+    }
+    Ok(())
 }
 
 fn apply(mut custom: ErrorOverride, spec: &ErrorSpec) -> ErrorOverride {
@@ -45,6 +99,7 @@ fn apply(mut custom: ErrorOverride, spec: &ErrorSpec) -> ErrorOverride {
         code: spec.code.clone().or(custom.code),
         kind: spec.kind.clone().or(custom.kind),
         body: spec.body.as_ref().map(|body| body.to_string()).or(custom.body),
+        html: spec.html.clone().or(custom.html),
         retry_after: spec.retry_after.or(custom.retry_after),
         headers: custom.headers,
     }

@@ -1,12 +1,12 @@
 //! Compiles the routes, each merged with the top level.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::attributes::{Attributes, VisibleAttributes};
 use super::layers::Layers;
-use super::spec::{LimitSpec, RouteSpec, Spec};
-use super::{Bounds, ConfigError, JsonPath, MIB, Route, idempotency, limits, replies};
+use super::limit_list::LimitList;
+use super::spec::{RouteSpec, Spec};
+use super::{Bounds, ConfigError, JsonPath, MIB, Route, idempotency, replies};
 use crate::rate_limit::{Dialect, Limit};
 use crate::request::Pattern;
 
@@ -19,11 +19,7 @@ pub(super) fn compile(spec: &Spec) -> Result<(Vec<Route>, Vec<Rc<Limit>>), Confi
         .map(|(index, route)| patterns(route, &json_path(index)))
         .collect::<Result<Vec<_>, _>>()?;
     let attributes = Attributes::compile(spec, &patterns)?;
-    let mut limits = Limits {
-        by_name: BTreeMap::new(),
-        all: Vec::new(),
-        reset: specs.iter().flat_map(|route| route.resets.iter().flatten()).collect(),
-    };
+    let mut limits = LimitList::new(spec);
 
     let unmatched = top_level(spec, specs.len(), &mut limits, attributes.visible_to(None))?;
     let mut routes = Vec::new();
@@ -38,13 +34,10 @@ pub(super) fn compile(spec: &Spec) -> Result<(Vec<Route>, Vec<Rc<Limit>>), Confi
             attributes.visible_to(Some(index)),
         )?);
     }
-    // Last, because a route may reset a limit of a later one.
+    // Last, because a route may name a limit of a later one.
     for (route, own) in routes.iter_mut().zip(specs) {
-        route.resets = limits.resets(
-            own,
-            attributes.visible_to(Some(route.index)),
-            &json_path(route.index),
-        )?;
+        let (names, at) = (attributes.visible_to(Some(route.index)), json_path(route.index));
+        limits.resolve_names(route, own, names, &at)?;
     }
     routes.push(unmatched);
     Ok((routes, limits.all))
@@ -73,7 +66,7 @@ fn patterns(route: &RouteSpec, at: &JsonPath) -> Result<Vec<Rc<Pattern>>, Config
 fn top_level(
     spec: &Spec,
     index: usize,
-    limits: &mut Limits,
+    limits: &mut LimitList,
     names: VisibleAttributes,
 ) -> Result<Route, ConfigError> {
     let at = JsonPath::default();
@@ -85,6 +78,7 @@ fn top_level(
         patterns: Vec::new(),
         limits: limits.add(spec.limits.as_deref(), names, &at)?,
         resets: Vec::new(),
+        reset_on: Vec::new(),
         idempotency: idempotency::compile(
             &Layers(written("idempotency", [(&spec.idempotency, &at)])),
             names,
@@ -103,7 +97,7 @@ fn route(
     index: usize,
     patterns: &[Rc<Pattern>],
     base: &Route,
-    limits: &mut Limits,
+    limits: &mut LimitList,
     names: VisibleAttributes,
 ) -> Result<Route, ConfigError> {
     let (top, at) = (JsonPath::default(), json_path(index));
@@ -125,6 +119,7 @@ fn route(
         patterns: patterns.to_vec(),
         limits: applied,
         resets: Vec::new(),
+        reset_on: Vec::new(),
         dedupe: dedupe.transpose()?,
         idempotency: keyed,
         dialects: replies::dialects(
@@ -151,89 +146,4 @@ fn written<'a, T, const N: usize>(
     levels: [(&'a Option<T>, &JsonPath); N],
 ) -> Vec<(&'a T, JsonPath)> {
     levels.into_iter().filter_map(|(value, at)| Some((value.as_ref()?, at.key(field)))).collect()
-}
-
-/// The limits compiled so far.
-struct Limits<'a> {
-    all: Vec<Rc<Limit>>,
-    by_name: BTreeMap<String, (Rc<Limit>, JsonPath)>,
-    /// The names that some route resets.
-    reset: BTreeSet<&'a String>,
-}
-
-impl Limits<'_> {
-    fn add(
-        &mut self,
-        specs: Option<&[LimitSpec]>,
-        names: VisibleAttributes,
-        at: &JsonPath,
-    ) -> Result<Vec<Rc<Limit>>, ConfigError> {
-        let first = self.all.len();
-        for (index, spec) in specs.unwrap_or_default().iter().enumerate() {
-            let (name, at) = (&spec.name.0, at.key("limits").index(index));
-            if let Some((_, earlier)) = self.by_name.get(name) {
-                let message = format!(
-                    "\"{name}\" is already the name of {earlier}; to share a limit, list several patterns in one route"
-                );
-                return Err(at.key("name").error(message));
-            }
-            let limit = Rc::new(limits::compile(
-                spec,
-                self.all.len(),
-                self.reset.contains(name),
-                names,
-                &at,
-            )?);
-            self.by_name.insert(name.clone(), (limit.clone(), at));
-            self.all.push(limit);
-        }
-        Ok(self.all[first..].to_vec())
-    }
-
-    /// The top level's limits, less those that the route skips.
-    fn inherited(
-        &self,
-        route: &RouteSpec,
-        base: &Route,
-        at: &JsonPath,
-    ) -> Result<Vec<Rc<Limit>>, ConfigError> {
-        let mut applies = vec![true; base.limits.len()];
-        for (index, name) in route.skip_limits.iter().flatten().enumerate() {
-            // The top level's limits are compiled first, so theirs are the lowest indexes.
-            match self.by_name.get(name).and_then(|(limit, _)| applies.get_mut(limit.index)) {
-                Some(applies) => *applies = false,
-                None => {
-                    let known = base.limits.iter().map(|limit| limit.name.as_str());
-                    return Err(at.key("skip_limits").index(index).unknown(
-                        "top-level limit",
-                        name,
-                        known,
-                    ));
-                }
-            }
-        }
-        Ok(base.limits.iter().filter(|limit| applies[limit.index]).cloned().collect())
-    }
-
-    fn resets(
-        &self,
-        route: &RouteSpec,
-        names: VisibleAttributes,
-        at: &JsonPath,
-    ) -> Result<Vec<Rc<Limit>>, ConfigError> {
-        let resolve = |(index, name): (usize, &String)| {
-            let at = at.key("resets").index(index);
-            let (limit, _) = self.by_name.get(name).ok_or_else(|| {
-                at.unknown("limit", name, self.by_name.keys().map(String::as_str))
-            })?;
-            match limit.by.iter().find(|attribute| !names.can_read(attribute)) {
-                Some(lacking) => Err(at.error(format!(
-                    "\"{name}\" counts by \"{}\", which this route's patterns lack",
-                    lacking.name
-                ))),
-                None => Ok(limit.clone()),
-            }
-        };
-        route.resets.iter().flatten().enumerate().map(resolve).collect()
-    }
 }

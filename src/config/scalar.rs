@@ -6,9 +6,12 @@ use serde::de::{Deserialize, Deserializer, Error};
 use serde_json::Value;
 
 use super::Role;
+use super::spec::Map;
 use crate::idempotency::{self, OnNoId, OnUnknown};
 use crate::policy::OnFailure;
-use crate::rate_limit::{self, Algorithm, Dialect, MAX_QUOTA, OnMissing};
+use crate::rate_limit::{
+    self, Algorithm, Dialect, MAX_PERIOD_QUOTA, MAX_QUOTA, OnMissing, calendar,
+};
 use crate::request::{self, body, property};
 use crate::{Millis, headers};
 
@@ -105,8 +108,17 @@ macro_rules! narrow_count {
     };
 }
 
+/// Whether a limit's counters are in the configured store, or each proxy has its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sharing {
+    Shared,
+    Local,
+}
+
 choice!(Role: "latch" => Role::Latch, "bridge" => Role::Bridge, "relay" => Role::Relay);
-choice!(Algorithm: "sliding_window" => Algorithm::SlidingWindow, "token_bucket" => Algorithm::TokenBucket);
+choice!(Algorithm: "sliding_window" => Algorithm::SlidingWindow, "token_bucket" => Algorithm::TokenBucket,
+    "fixed_window" => Algorithm::FixedWindow, "concurrency" => Algorithm::Concurrency);
+choice!(Sharing: "shared" => Sharing::Shared, "local" => Sharing::Local);
 choice!(OnMissing: "shared" => OnMissing::Shared, "skip" => OnMissing::Skip, "reject" => OnMissing::Reject);
 choice!(OnFailure: "allow" => OnFailure::Allow, "deny" => OnFailure::Deny, "local" => OnFailure::Local);
 choice!(OnUnknown: "refuse" => OnUnknown::Refuse, "retry" => OnUnknown::Retry);
@@ -123,19 +135,38 @@ narrow_count!(KeyLength, 1, 4096);
 narrow_count!(PrefixLength, 1, 128);
 narrow_count!(Hops, 0, 32);
 
-scalar!(Quota(rate_limit::Quota), "a whole number from 0 to 1000000000, or \"unlimited\"",
-{ "anyOf": [{ "type": "integer", "minimum": 0, "maximum": MAX_QUOTA }, { "const": "unlimited" }] },
+scalar!(Quota(rate_limit::Quota), "a whole number from 0 to 1000000000 (1000000000000 for a fixed window), or \"unlimited\"",
+{ "anyOf": [{ "type": "integer", "minimum": 0, "maximum": MAX_PERIOD_QUOTA }, { "const": "unlimited" }] },
 |value| match value.as_str() {
     Some("unlimited") => Some(rate_limit::Quota::Unlimited),
-    _ => whole(value, 0..=MAX_QUOTA).map(rate_limit::Quota::Units),
+    _ => whole(value, 0..=MAX_PERIOD_QUOTA).map(rate_limit::Quota::Units),
 });
 
 scalar!(Duration(Millis), "a duration of up to 400 days, such as \"500ms\", \"1s\", \"15m\", \"1h\" or \"30d\"",
 { "type": "string", "pattern": "^\\s*[0-9][^M]*$" },
 |value| {
     // To humantime, "1M" is a month. Whoever writes it may mean a minute.
-    let duration = humantime::parse_duration(value.as_str().filter(|text| !text.contains('M'))?).ok()?;
+    let text = value.as_str().filter(|text| !text.contains('M'))?.trim_end();
+    let spelled_out = text.strip_suffix("mo").map(|count| [count, "months"].concat());
+    let duration = humantime::parse_duration(spelled_out.as_deref().unwrap_or(text)).ok()?;
     (duration.subsec_nanos() % 1_000_000 == 0 && duration.as_secs() <= 400 * 86_400).then_some(duration.as_millis() as u64)
+});
+
+scalar!(Time(Millis), "a time such as \"2026-01-31T00:00:00Z\", a date or a Unix time, from 1970 on",
+    { "type": ["string", "number"], "pattern": "^\\s*[0-9]", "minimum": 0 }, |value| calendar::parse_time(text(value)?.as_bytes()));
+
+scalar!(Fraction(f64), "a number above 0 and up to 1, such as 0.25", { "type": "number", "exclusiveMinimum": 0, "maximum": 1 },
+    |value| value.as_f64().filter(|part| *part > 0.0 && *part <= 1.0));
+
+scalar!(OwnHeaders(rate_limit::Shown), "true, false, or header names with their values, such as {\"X-Left\": \"{remaining}\"}",
+{ "type": ["boolean", "object"], "additionalProperties": { "type": ["string", "number", "boolean", "null"] } },
+|value| {
+    if let Value::Bool(is_shown) = value {
+        return Some(if *is_shown { rate_limit::Shown::InDialects } else { rate_limit::Shown::Own(Vec::new()) });
+    }
+    let written = value.as_object()?.iter().filter(|(_, value)| !value.is_null());
+    let headers = written.map(|(name, value)| Some((name.to_ascii_lowercase(), header_value(value)?)));
+    headers.collect::<Option<_>>().map(rate_limit::Shown::Own)
 });
 
 scalar!(Size(u64), "a size such as \"64KiB\" or \"256MiB\", or a number of bytes",
@@ -172,7 +203,7 @@ scalar!(VariableName(String), "the name of an environment variable, such as \"ON
     { "type": "string", "pattern": "^[A-Za-z0-9_]+$" }, |value| word(value, b"_").map(str::to_owned));
 
 scalar!(HeaderValue(String), "a header value without control characters", { "type": ["string", "number", "boolean"] },
-    |value| text(value).filter(|text| !text.contains(char::is_control)));
+    header_value);
 
 scalar!(Method(String), "an HTTP method such as \"POST\"", { "type": "string", "pattern": "^[A-Za-z-]+$" },
     |value| word(value, b"-").map(str::to_ascii_uppercase));
@@ -192,9 +223,43 @@ scalar!(Strings(Vec<String>), "a string, or a list of one or more strings",
     { "type": ["string", "array"], "items": { "type": "string" }, "minItems": 1 },
     |value| one_or_more(value, |item| item.as_str().filter(|text| property::is_segment(text)).map(str::to_owned)));
 
-scalar!(Values(Vec<String>), "a string, number or boolean, or a list of one or more",
-    { "type": ["string", "number", "boolean", "array"], "items": { "type": ["string", "number", "boolean"] }, "minItems": 1 },
-    |value| one_or_more(value, |item| text(item).filter(|text| !text.is_empty())));
+/// What a condition asks of one attribute: texts, and the test that uses them.
+#[derive(Clone, Debug)]
+pub struct Values(pub Vec<String>, pub Test);
+
+#[derive(Clone, Debug)]
+pub enum Test {
+    Equal,
+    Prefix,
+    Cidr,
+    /// It has no texts.
+    Present(bool),
+    /// It has no texts and no attribute. See [`alternatives`](super::spec::alternatives).
+    AnyOf(Vec<Map<Values>>),
+}
+
+leaf!(Values, "a string, number or boolean, or a list of one or more, or one of {\"prefix\": ...}, {\"cidr\": ...} and {\"present\": true or false}",
+{
+    "type": ["string", "number", "boolean", "array", "object"],
+    "items": { "type": ["string", "number", "boolean"] }, "minItems": 1,
+    "properties": {
+        "prefix": { "type": ["string", "number", "boolean", "array"], "items": { "type": ["string", "number", "boolean"] }, "minItems": 1 },
+        "cidr": { "type": ["string", "array"], "items": { "type": "string" }, "minItems": 1 },
+        "present": { "type": "boolean" }
+    },
+    "additionalProperties": false, "minProperties": 1, "maxProperties": 1
+},
+|value| {
+    let texts = |value| one_or_more(value, |item| text(item).filter(|text| !text.is_empty()));
+    let Value::Object(members) = value else { return Some(Values(texts(value)?, Test::Equal)) };
+    let (name, operand) = members.iter().next().filter(|_| members.len() == 1)?;
+    match name.as_str() {
+        "prefix" => Some(Values(texts(operand)?, Test::Prefix)),
+        "cidr" => Some(Values(texts(operand)?, Test::Cidr)),
+        "present" => Some(Values(Vec::new(), Test::Present(operand.as_bool()?))),
+        _ => None,
+    }
+});
 
 /// The punctuation that a header name may have.
 pub(super) const TOKEN: &[u8] = b"!#$%&'*+-.^_`|~";
@@ -217,6 +282,10 @@ fn word<'a>(value: &'a Value, punctuation: &[u8]) -> Option<&'a str> {
 /// A scalar spelled as it would be if it came from a request's body.
 fn text(value: &Value) -> Option<String> {
     String::from_utf8(body::scalar(&value.to_string()).ok()?).ok()
+}
+
+fn header_value(value: &Value) -> Option<String> {
+    text(value).filter(|text| !text.contains(char::is_control))
 }
 
 fn one_or_more(value: &Value, item: fn(&Value) -> Option<String>) -> Option<Vec<String>> {

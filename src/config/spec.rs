@@ -7,11 +7,14 @@ use serde_json::Value;
 
 use super::Role;
 use super::detach::DetachField;
+use super::forms::{self, ConditionField, NameOr};
 use super::scalar::*;
 use crate::idempotency::{OnNoId, OnUnknown};
 use crate::policy::OnFailure;
 use crate::rate_limit::{Algorithm, Dialect, OnMissing};
 use crate::request::Normalize;
+
+pub use super::forms::alternatives;
 
 /// Declares objects that refuse unknown fields.
 macro_rules! objects {
@@ -41,7 +44,7 @@ objects! {
         pub role: Option<Role>,
         /// Separates the state of two configs in one proxy or one Redis. Default: "default".
         pub namespace: Option<Name>,
-        /// Named values of a request, for `by`, `scope` and `when`. Built in: ip, bearer, body_sha256 and each {parameter}.
+        /// Named values of a request, for `by`, `scope` and `when`. Built in: ip, bearer, authorization, method, host, route, body_sha256 and each {parameter}.
         pub attributes: Option<Map<AttributeSpec>>,
         /// Limits on every request.
         pub limits: Option<Vec<LimitSpec>>,
@@ -67,6 +70,8 @@ objects! {
         pub cors: Option<CorsSpec>,
         /// Where counters, keys and answers are kept. Default: Envoy's shared data.
         pub store: Option<StoreSpec>,
+        /// Who is told of the filter's decision on each request.
+        pub report: Option<ReportSpec>,
         /// Names of warnings that the `onceward` command leaves out for the whole config.
         pub accept_warnings: Option<Vec<String>>,
     }
@@ -85,11 +90,15 @@ objects! {
         pub jwt: Option<Strings>,
         /// An Envoy property, as a list of path segments.
         pub property: Option<Strings>,
+        /// A header of the response. Only for a cost's `settle`.
+        pub response_header: Option<HeaderName>,
+        /// A JSON pointer into the response's body, or into its last event that has the value. Only for a cost's `settle`.
+        pub response_body: Option<String>,
         /// The first of these attributes that is present.
         pub first_of: Option<Vec<String>>,
         /// Reads the source's value as JSON, and takes what is at this pointer.
         pub json: Option<String>,
-        /// "email" trims and lower-cases the value.
+        /// "email" trims and lower-cases the value. "digits" keeps only its digits, as for a phone number.
         pub normalize: Option<Normalize>,
         /// Names of warnings that the `onceward` command leaves out for this attribute.
         pub accept_warnings: Option<Vec<String>>,
@@ -102,12 +111,21 @@ objects! {
         pub patterns: Strings,
         /// The route's label in metrics. Default: its first pattern.
         pub name: Option<Name>,
-        /// Limits in addition to the top level's. All patterns of the route share them.
+        /// A note for people. The filter does not read it.
+        pub description: Option<String>,
+        /// Limits in addition to the top level's. All patterns of the route share them. A name stands for another route's limit.
+        #[serde(default, deserialize_with = "NameOr::read_list")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<Vec<NameOr<LimitSpec>>>"))]
         pub limits: Option<Vec<LimitSpec>>,
         /// Top-level limits that do not apply here.
         pub skip_limits: Option<Vec<String>>,
-        /// Limits to clear, for this request's values, when the upstream answers 2xx.
+        /// Limits to clear, for this request's values, when the upstream answers 2xx or as `on` says.
+        #[cfg_attr(feature = "cli", schemars(with = "Option<Vec<NameOr<ResetSpec>>>"))]
         pub resets: Option<Vec<String>>,
+        /// `resets`, where an entry is an object. [`RouteSpec::reset_entries`] gives either.
+        #[serde(rename = "resets {}", default, deserialize_with = "NameOr::read_list")]
+        #[cfg_attr(feature = "cli", schemars(skip))]
+        pub reset_objects: Option<Vec<ResetSpec>>,
         /// Changes to the top level's idempotency settings.
         pub idempotency: Option<IdempotencySpec>,
         /// De-duplication on a business id.
@@ -122,13 +140,26 @@ objects! {
         pub accept_warnings: Option<Vec<String>>,
     }
 
+    /// A limit to clear, and the statuses that clear it.
+    pub struct ResetSpec {
+        /// The limit's name.
+        pub limit: String,
+        /// The upstream's statuses. Default: 2xx.
+        pub on: Option<Vec<Statuses>>,
+    }
+
     /// A budget of requests for each distinct value of `by`.
+    #[derive(Default)]
     pub struct LimitSpec {
         /// Unique. It identifies the counters, so they outlive reloads and a changed quota.
         pub name: Name,
-        /// Units for each window. 0 blocks.
+        /// A note for people. The filter does not read it.
+        pub description: Option<String>,
+        /// Units for each window, or requests at once for `concurrency`. 0 blocks.
         pub quota: Quota,
-        /// The span that the quota covers.
+        /// The span that the quota covers. Required, except that `concurrency` has none. A `fixed_window` takes "1mo" by the calendar.
+        #[serde(default, deserialize_with = "forms::or_absent")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<Duration>"))]
         pub window: Duration,
         /// Attributes that pick the budget. Default: one budget for everyone.
         pub by: Option<Vec<String>>,
@@ -139,18 +170,31 @@ objects! {
         #[cfg_attr(feature = "cli", schemars(with = "Option<Units>"))]
         pub burst: Option<Count>,
         /// The limit applies only when all these attributes have one of these values (CIDR ranges for ip).
+        #[serde(default, deserialize_with = "ConditionField::read")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<ConditionField>"))]
         pub when: Option<Map<Values>>,
         /// The limit does not apply when all these attributes have one of these values.
+        #[serde(default, deserialize_with = "ConditionField::read")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<ConditionField>"))]
         pub unless: Option<Map<Values>>,
-        /// Units for each request. Default: 1.
-        #[serde(default, deserialize_with = "Units::read")]
-        #[cfg_attr(feature = "cli", schemars(with = "Option<Units>"))]
+        /// Units for each request, or how to reserve and settle them. 0 looks without spending. Default: 1.
+        #[cfg_attr(feature = "cli", schemars(with = "Option<forms::CostField>"))]
         pub cost: Option<Count>,
+        /// `cost`, where it is an object.
+        #[serde(rename = "cost {}")]
+        #[cfg_attr(feature = "cli", schemars(skip))]
+        pub metering: Option<CostSpec>,
+        /// A time at which a period of a `fixed_window` begins. Default: the UTC clock and calendar.
+        pub anchor: Option<Time>,
+        /// An attribute that holds the anchor, in RFC 3339 or as a Unix time. If it is absent or invalid, `anchor` applies.
+        pub anchor_from: Option<String>,
+        /// How long a slot of `concurrency` stays taken after its proxy dies. Default: 10s.
+        pub lease: Option<Duration>,
         /// What happens to a request that lacks one of `by`. Default: shared, one budget for all such.
         pub on_missing: Option<OnMissing>,
         /// What happens when the store fails. Default: allow.
         pub on_store_failure: Option<OnFailure>,
-        /// Other quotas for particular requests. The first match wins.
+        /// Other quotas or costs for particular requests. For each of the two, the first match wins.
         pub overrides: Option<Vec<OverrideSpec>>,
         /// An attribute that holds the quota. If it is absent or invalid, `quota` applies.
         pub quota_from: Option<String>,
@@ -162,16 +206,61 @@ objects! {
         pub shadow: Option<bool>,
         /// Charge requests that the filter answers from a known key. Default: false.
         pub count_retries: Option<bool>,
+        /// Refuses a client outright for a while, once this limit has refused it often.
+        pub ban: Option<BanSpec>,
+        /// Upstream statuses whose Retry-After pauses the budget, in every proxy.
+        pub pause_on: Option<Vec<Statuses>>,
+        /// The longest that one response can pause the budget. Default: 5m.
+        pub max_pause: Option<Duration>,
+        /// This limit's own headers, in place of the dialects. False hides the limit.
+        pub headers: Option<OwnHeaders>,
+        /// Changes to the rate-limited error, for this limit's refusals.
+        pub error: Option<ErrorSpec>,
+        /// "local" keeps the limit out of Redis, so that it bounds each proxy. Default: shared.
+        pub store: Option<Sharing>,
+        /// Each proxy's part of the quota while Redis is away, under `on_store_failure: local`. Default: 1.
+        pub local_share: Option<Fraction>,
         /// Names of warnings that the `onceward` command leaves out for this limit.
         pub accept_warnings: Option<Vec<String>>,
     }
 
-    /// Another quota for the requests that meet a condition.
+    /// A cost that is reserved from the request, and settled from the response.
+    pub struct CostSpec {
+        /// An attribute of the request that holds the units to reserve.
+        pub reserve: Option<String>,
+        /// The reservation where `reserve` is absent or invalid. Default: 1.
+        #[serde(default, deserialize_with = "Units::read")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<Units>"))]
+        pub default: Option<Count>,
+        /// An attribute of the response that holds the units used.
+        pub settle: Option<String>,
+    }
+
+    /// Refuses a client outright for a while.
+    pub struct BanSpec {
+        /// The number of this limit's refusals that brings a ban.
+        pub after: Count,
+        /// The span in which they must fall.
+        pub within: Duration,
+        /// How long the ban lasts.
+        #[serde(rename = "for")]
+        pub length: Duration,
+        /// Attributes that say who is banned. Default: the limit's `by`.
+        pub by: Option<Vec<String>>,
+    }
+
+    /// Another quota or cost for the requests that meet a condition.
     pub struct OverrideSpec {
         /// All these attributes must have one of these values.
+        #[serde(deserialize_with = "ConditionField::read_required")]
+        #[cfg_attr(feature = "cli", schemars(with = "ConditionField"))]
         pub when: Map<Values>,
         /// The quota for such requests.
+        #[serde(default, deserialize_with = "forms::or_absent")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<Quota>"))]
         pub quota: Quota,
+        /// The fixed cost of such requests.
+        pub cost: Option<Count>,
         /// The size of their token bucket. Default: the limit's burst, else this quota.
         #[serde(default, deserialize_with = "Units::read")]
         #[cfg_attr(feature = "cli", schemars(with = "Option<Units>"))]
@@ -270,8 +359,12 @@ objects! {
         /// Larger requests stream undetached. Default: 1MiB.
         pub max_request: Option<Size>,
         /// Only requests that meet this condition are detached.
+        #[serde(default, deserialize_with = "ConditionField::read")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<ConditionField>"))]
         pub when: Option<Map<Values>>,
         /// Requests that meet this condition are not detached.
+        #[serde(default, deserialize_with = "ConditionField::read")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<ConditionField>"))]
         pub unless: Option<Map<Values>>,
         /// Headers to drop from a detached answer, which the Envoy route cannot do.
         pub remove_response_headers: Option<Vec<HeaderName>>,
@@ -285,6 +378,8 @@ objects! {
         /// The attributes that make up the id. Include a credential or a verified identity.
         pub by: Vec<String>,
         /// Only requests that meet this condition get the stored answer. All bind the id.
+        #[serde(default, deserialize_with = "ConditionField::read")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<ConditionField>"))]
         pub when: Option<Map<Values>>,
         /// The methods that have an id. Default: all.
         pub methods: Option<Vec<Method>>,
@@ -322,8 +417,10 @@ objects! {
         pub kind: Option<String>,
         /// Headers to add.
         pub headers: Option<Map<HeaderValue>>,
-        /// A whole JSON body. Its strings may use {code}, {title}, {detail}, {first_seen} and {first_request_id}.
+        /// A whole JSON body. Its strings may use {code}, {title}, {detail}, {first_seen} and {first_request_id}. A limit's refusal also has {name}, {quota}, {remaining}, {used}, {reset} and {retry_after}.
         pub body: Option<Value>,
+        /// A page for browsers, with the same placeholders.
+        pub html: Option<String>,
         /// False leaves out Retry-After.
         pub retry_after: Option<bool>,
     }
@@ -338,6 +435,16 @@ objects! {
         #[serde(default, deserialize_with = "Hops::read")]
         #[cfg_attr(feature = "cli", schemars(with = "Option<Hops>"))]
         pub trusted_hops: Option<Count>,
+        /// The addresses of your own proxies, as CIDR ranges. They are skipped in X-Forwarded-For.
+        pub trusted_ranges: Option<Strings>,
+        /// Read this header in place of X-Forwarded-For, when it comes from `trusted_ranges`.
+        pub header: Option<HeaderName>,
+    }
+
+    /// Who is told of the filter's decision on each request.
+    pub struct ReportSpec {
+        /// A request header that takes the decision to the service, as JSON. A client's own copy is removed.
+        pub upstream_header: Option<HeaderName>,
     }
 
     /// CORS headers for the filter's own replies, where Envoy's cors filter comes later.

@@ -1,6 +1,6 @@
 //! The counters of one limit that a request draws on, over all of its readings.
 
-use crate::rate_limit::{Budget, Limit};
+use crate::rate_limit::{Applied, Budget, Limit};
 use crate::request::{Fault, Identity, Reading, Request};
 use crate::store::{Action, LimitCheck};
 
@@ -41,7 +41,9 @@ pub(super) fn add<'a>(
 fn draws(limit: &Limit, first: Reading) -> Result<Vec<Draw>, Fault> {
     let mut draws: Vec<Draw> = Vec::new();
     first.for_each(|reading| {
-        let Some((identity, budget)) = limit.applied_in(reading)? else { return Ok(()) };
+        let Some(Applied { identity, budget, .. }) = limit.applied_in(reading)? else {
+            return Ok(());
+        };
         let place = draws.binary_search_by(|it| it.identity.as_bytes().cmp(identity.as_bytes()));
         let index = place.unwrap_or_else(|index| {
             draws.insert(index, Draw { identity, budget, elements: 0, latest: None });

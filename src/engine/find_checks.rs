@@ -141,7 +141,7 @@ impl<'a, S: Stream> Flow<'a, S> {
             }
             let reading = Reading::first(&self.request, pattern, path, limit);
             let is_too_large = body.seen > self.route.max_body.min(route.max_body);
-            if limit.applied_in(&reading) == Err(Fault::NeedsBody)
+            if matches!(limit.applied_in(&reading), Err(Fault::NeedsBody))
                 && (body.has_trailers || is_too_large)
             {
                 self.engine.metrics.limit(limit, LimitOutcome::ShadowRefused);

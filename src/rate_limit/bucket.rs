@@ -56,8 +56,8 @@ impl Bucket {
             .div_ceil(self.quota)
     }
 
-    pub(super) fn spend(&mut self, budget: &Budget) {
-        self.debt += budget.cost * budget.window;
+    pub(super) fn spend(&mut self, budget: &Budget, units: u64) {
+        self.debt = self.debt.saturating_add(units.saturating_mul(budget.window)).min(MAX_DEBT);
         self.quota = budget.quota;
     }
 
@@ -65,6 +65,11 @@ impl Bucket {
     pub(super) fn refund(&mut self, budget: &Budget, age: Millis) {
         let left = (budget.cost * budget.window).saturating_sub(age.saturating_mul(self.quota));
         self.debt = self.debt.saturating_sub(left);
+    }
+
+    /// Returns units that were reserved and never used. They come back in full, however late.
+    pub(super) fn give_back(&mut self, budget: &Budget, units: u64) {
+        self.debt = self.debt.saturating_sub(units * budget.window);
     }
 
     pub(super) fn until_full(&self) -> Millis {

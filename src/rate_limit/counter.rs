@@ -1,9 +1,12 @@
-//! One client's count, under either algorithm.
+//! One client's count, under any algorithm.
 //!
 //! The Lua in `store/redis` does the same sums, and a test holds the two equal.
 
 use super::Algorithm;
+use super::block::Block;
 use super::bucket::Bucket;
+use super::period::Period;
+use super::slots::Slots;
 use super::window::Log;
 use crate::Millis;
 
@@ -19,11 +22,40 @@ pub struct Budget {
     pub cost: u64,
 }
 
+/// What a counter needs to know besides its [`Budget`].
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Terms {
+    #[default]
+    None,
+    /// For a fixed window: a Unix time at which a period begins.
+    Anchor(Millis),
+    /// For `concurrency`: a token that no other request has, below 2^53.
+    Holder(u64),
+    /// The counter is not the limit's count but its ban, of this length.
+    Ban(Millis),
+    /// The counter is not the limit's count but its pause.
+    Pause,
+}
+
+impl Terms {
+    /// Whether the counter only bars the way, and has no units to take.
+    pub(crate) fn is_block(self) -> bool {
+        matches!(self, Self::Ban(_) | Self::Pause)
+    }
+
+    pub(crate) fn number(self) -> u64 {
+        match self {
+            Self::Anchor(number) | Self::Holder(number) | Self::Ban(number) => number,
+            Self::None | Self::Pause => 0,
+        }
+    }
+}
+
 /// What a counter says about one request.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct LimitStatus {
     pub remaining: u64,
-    /// Until a window next frees a unit, or a bucket is full.
+    /// Until a sliding window next frees a unit, a bucket is full, or a period or a block ends.
     pub reset: Millis,
     /// Until the request would fit; zero if it does.
     pub wait: Millis,
@@ -37,13 +69,18 @@ impl Budget {
         let units = requests.saturating_mul(self.cost);
         match self.algorithm {
             Algorithm::SlidingWindow => (units / self.quota).saturating_mul(self.window),
+            // The request may fit at the very end of a period.
+            Algorithm::FixedWindow => {
+                (units / self.quota).saturating_sub(1).saturating_mul(self.window)
+            }
+            Algorithm::Concurrency => 0,
             Algorithm::TokenBucket => units.saturating_mul(self.window) / self.quota,
         }
     }
 
     /// The status of a request that no amount of waiting lets through. It needs no counter.
     pub fn blocked(&self) -> Option<LimitStatus> {
-        (self.cost > self.capacity).then_some(LimitStatus {
+        (self.cost.max(1) > self.capacity).then_some(LimitStatus {
             remaining: 0,
             reset: self.window,
             wait: self.window,
@@ -60,13 +97,14 @@ impl LimitStatus {
     /// The same status, told later. A reset never reaches zero, as `remaining` has not caught up.
     pub fn after(self, elapsed: Millis) -> Self {
         let reset = if self.reset == 0 { 0 } else { self.reset.saturating_sub(elapsed).max(1) };
-        Self { reset, wait: self.wait.saturating_sub(elapsed), ..self }
+        Self { reset, wait: self.wait.saturating_sub(elapsed), at: self.at + elapsed, ..self }
     }
 }
 
 /// A stored count, brought up to the present. Its budget must not be [blocked](Budget::blocked).
 pub struct Counter {
     budget: Budget,
+    terms: Terms,
     now: Millis,
     state: State,
     /// Until the request would fit, as of before it was charged.
@@ -77,27 +115,45 @@ pub struct Counter {
 enum State {
     Window(Log),
     Bucket(Bucket),
+    Period(Period),
+    Slots(Slots),
+    Block(Block),
 }
 
 impl Counter {
-    /// Reads a stored count. One that is absent or does not decode is a new one.
+    /// [`Counter::open_with`] no terms.
     pub fn open(budget: Budget, stored: Option<&[u8]>, now: Millis) -> Self {
+        Self::open_with(budget, Terms::None, stored, now)
+    }
+
+    /// Reads a stored count. One that is absent or does not decode is a new one.
+    pub fn open_with(budget: Budget, terms: Terms, stored: Option<&[u8]>, now: Millis) -> Self {
         // After the clock steps back the state is moved with it, and must be saved even on a
         // refusal: otherwise every later request would move it again and time would stand still.
-        let (state, changed, wait) = match budget.algorithm {
+        let (changed, wait, state) = match budget.algorithm {
+            _ if terms.is_block() => {
+                let mut block = stored.and_then(Block::decode).unwrap_or_default();
+                (block.advance(&budget, now), block.left, State::Block(block))
+            }
             Algorithm::SlidingWindow => {
                 let mut log = stored.and_then(Log::decode).unwrap_or_default();
-                let moved = log.advance(&budget, now);
-                let wait = log.wait(&budget, now);
-                (State::Window(log), moved, wait)
+                (log.advance(&budget, now), log.wait(&budget, now), State::Window(log))
             }
             Algorithm::TokenBucket => {
                 let mut bucket = stored.and_then(Bucket::decode).unwrap_or_default();
-                let moved = bucket.advance(&budget, now);
-                (State::Bucket(bucket), moved, bucket.wait(&budget))
+                (bucket.advance(&budget, now), bucket.wait(&budget), State::Bucket(bucket))
+            }
+            Algorithm::FixedWindow => {
+                let mut period = stored.and_then(Period::decode).unwrap_or_default();
+                let changed = period.advance(&budget, terms.number(), now);
+                (changed, period.wait(&budget, now), State::Period(period))
+            }
+            Algorithm::Concurrency => {
+                let mut slots = stored.and_then(Slots::decode).unwrap_or_default();
+                (slots.advance(now), slots.wait(&budget, terms.number()), State::Slots(slots))
             }
         };
-        Self { budget, now, state, wait, changed }
+        Self { budget, terms, now, state, wait, changed }
     }
 
     pub fn fits(&self) -> bool {
@@ -107,20 +163,49 @@ impl Counter {
     /// Charges the request, if it fits.
     pub fn spend(&mut self) {
         if self.fits() {
-            self.changed = true;
-            match &mut self.state {
-                State::Window(log) => log.spend(&self.budget, self.now),
-                State::Bucket(bucket) => bucket.spend(&self.budget),
-            }
+            self.take(self.budget.cost);
         }
     }
 
     /// Gives back what is left of a charge made at `charged`, and never more.
     pub fn refund(&mut self, charged: Millis) {
-        self.changed = true;
-        match &mut self.state {
-            State::Window(log) => log.refund(&self.budget, charged),
-            State::Bucket(bucket) => bucket.refund(&self.budget, self.now.saturating_sub(charged)),
+        if let State::Bucket(bucket) = &mut self.state {
+            self.changed = true;
+            bucket.refund(&self.budget, self.now.saturating_sub(charged));
+        } else {
+            self.give_back(self.budget.cost, charged);
+        }
+    }
+
+    /// Turns the reservation made at `charged` into a charge of `used`, whether or not that fits.
+    pub fn settle(&mut self, charged: Millis, used: u64) {
+        if used > self.budget.cost {
+            self.take(used - self.budget.cost);
+        } else {
+            self.give_back(self.budget.cost - used, charged);
+        }
+    }
+
+    /// Gives a slot a new lease.
+    pub fn renew(&mut self) {
+        if let State::Slots(_) = self.state {
+            self.take(self.budget.cost);
+        }
+    }
+
+    /// Counts a refusal towards a ban, unless the ban has begun.
+    pub fn strike(&mut self) {
+        if let (State::Block(block), 0) = (&mut self.state, self.wait) {
+            self.changed = true;
+            block.strike(&self.budget, self.terms.number());
+        }
+    }
+
+    /// Blocks for `span`, or for as long as it already did.
+    pub fn pause(&mut self, span: Millis) {
+        if let State::Block(block) = &mut self.state {
+            self.changed = true;
+            block.left = block.left.max(span);
         }
     }
 
@@ -128,14 +213,16 @@ impl Counter {
     /// then comes back late, never early.
     pub fn condense(&mut self) {
         match &mut self.state {
-            State::Window(log) => log.condense(),
-            // A bucket is four numbers, however often it is charged.
-            State::Bucket(_) => {}
+            State::Window(log) | State::Block(Block { strikes: log, .. }) => log.condense(),
+            // These are four numbers, however often they are charged.
+            State::Bucket(_) | State::Period(_) => {}
+            // The quota bounds them, and so do the proxy's connections.
+            State::Slots(_) => {}
         }
     }
 
     pub fn reset(&mut self) {
-        *self = Self { changed: true, ..Self::open(self.budget, None, self.now) };
+        *self = Self { changed: true, ..Self::open_with(self.budget, self.terms, None, self.now) };
     }
 
     /// The counter's status now, with the wait that the request had before any charge.
@@ -143,6 +230,9 @@ impl Counter {
         let (spent, reset) = match &self.state {
             State::Window(log) => (log.spent(), log.next_free(&self.budget, self.now)),
             State::Bucket(bucket) => (bucket.spent(), bucket.until_full()),
+            State::Period(period) => (period.spent, period.end - self.now),
+            State::Slots(slots) => (slots.spent(), slots.next_free()),
+            State::Block(block) => (block.strikes.spent(), block.left),
         };
         LimitStatus {
             remaining: self.budget.capacity.saturating_sub(spent),
@@ -162,6 +252,10 @@ impl Counter {
         match &self.state {
             State::Window(log) => log.empty_at(&self.budget),
             State::Bucket(bucket) => self.now + bucket.until_full(),
+            State::Period(period) if period.spent == 0 => 0,
+            State::Period(period) => period.end,
+            State::Slots(slots) => slots.empty_at(),
+            State::Block(block) => block.empty_at(&self.budget),
         }
     }
 
@@ -169,6 +263,32 @@ impl Counter {
         match &self.state {
             State::Window(log) => log.encode(),
             State::Bucket(bucket) => bucket.encode(),
+            State::Period(period) => period.encode(),
+            State::Slots(slots) => slots.encode(),
+            State::Block(block) => block.encode(),
         }
+    }
+
+    fn take(&mut self, units: u64) {
+        match &mut self.state {
+            _ if units == 0 => return,
+            State::Block(_) => return,
+            State::Window(log) => log.spend(&self.budget, units, self.now),
+            State::Bucket(bucket) => bucket.spend(&self.budget, units),
+            State::Period(period) => period.spend(units),
+            State::Slots(slots) => slots.hold(&self.budget, self.terms.number()),
+        }
+        self.changed = true;
+    }
+
+    fn give_back(&mut self, units: u64, charged: Millis) {
+        match &mut self.state {
+            State::Block(_) => return,
+            State::Window(log) => log.refund(&self.budget, units, charged),
+            State::Bucket(bucket) => bucket.give_back(&self.budget, units),
+            State::Period(period) => period.refund(units, charged),
+            State::Slots(slots) => slots.release(self.terms.number()),
+        }
+        self.changed = true;
     }
 }

@@ -22,6 +22,14 @@ impl Dialect {
     }
 }
 
+/// How a client is told of a limit: its `headers`.
+#[derive(Clone, Debug)]
+pub enum Shown {
+    InDialects,
+    /// Lower-case names, and values with placeholders. With none, the limit is hidden.
+    Own(Vec<(String, String)>),
+}
+
 /// One limit, as a client is told of it.
 #[derive(Clone, Copy)]
 pub struct Report<'a> {
@@ -48,7 +56,7 @@ impl Report<'_> {
     /// requests left and the latest reset.
     fn tightness(&self) -> impl Ord + use<> {
         let LimitStatus { wait, remaining, reset, .. } = self.standing;
-        (self.shadow, Reverse(wait), remaining / self.budget.cost, Reverse(reset))
+        (self.shadow, Reverse(wait), remaining / self.budget.cost.max(1), Reverse(reset))
     }
 }
 

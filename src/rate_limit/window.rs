@@ -1,6 +1,6 @@
 //! The sliding window: a log of when units were spent.
 //!
-//! The Lua in `store/redis` does the same sums, with the same two constants.
+//! The Lua in `store/redis` does the same sums, with the same constants.
 
 use super::Budget;
 use crate::Millis;
@@ -9,6 +9,8 @@ use crate::Millis;
 const EXACT_UP_TO: u64 = 100;
 /// Above it, requests within one of this many slots of a window share the time of the latest.
 const SLOTS: u64 = 50;
+/// What an entry can store. It is above any quota, and only a settled use can reach it.
+const MAX_UNITS: u64 = u32::MAX as u64;
 
 /// Oldest first.
 #[derive(Default)]
@@ -49,29 +51,29 @@ impl Log {
         wait
     }
 
-    pub(super) fn spend(&mut self, budget: &Budget, now: Millis) {
+    pub(super) fn spend(&mut self, budget: &Budget, units: u64, now: Millis) {
         match self.0.last_mut() {
             Some(last) if slot(budget, last.at) == slot(budget, now) => {
-                *last = Spent { at: now, units: last.units + budget.cost };
+                *last = Spent { at: now, units: (last.units + units).min(MAX_UNITS) };
             }
-            _ => self.0.push(Spent { at: now, units: budget.cost }),
+            _ => self.0.push(Spent { at: now, units: units.min(MAX_UNITS) }),
         }
     }
 
     /// Gives the last entry but one the time of the last.
     pub(super) fn condense(&mut self) {
         if let [.., before, last] = &mut self.0[..] {
-            *before = Spent { at: last.at, units: before.units + last.units };
+            *before = Spent { at: last.at, units: (before.units + last.units).min(MAX_UNITS) };
             self.0.pop();
         }
     }
 
-    /// Takes the cost off the entry that holds the charge made at `charged`, if that is still here.
-    pub(super) fn refund(&mut self, budget: &Budget, charged: Millis) {
+    /// Takes units off the entry that holds the charge made at `charged`, if that is still here.
+    pub(super) fn refund(&mut self, budget: &Budget, units: u64, charged: Millis) {
         let holder = self.0.iter_mut().find(|spent| spent.at >= charged);
         if let Some(spent) = holder.filter(|spent| slot(budget, spent.at) == slot(budget, charged))
         {
-            spent.units = spent.units.saturating_sub(budget.cost);
+            spent.units = spent.units.saturating_sub(units);
         }
         self.0.retain(|spent| spent.units > 0);
     }

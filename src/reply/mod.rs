@@ -4,6 +4,7 @@ pub(crate) mod coding;
 mod cors;
 mod problem;
 mod reason;
+pub(crate) mod template;
 
 pub use cors::Cors;
 pub use problem::{ErrorOverride, Errors, FirstSeen, Problem};

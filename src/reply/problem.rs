@@ -36,7 +36,7 @@ pub struct FirstSeen {
 pub struct Errors(pub [ErrorOverride; Reason::ALL.len()]);
 
 /// What a config replaces in one error.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ErrorOverride {
     pub status: Option<u16>,
     pub code: Option<String>,
@@ -44,6 +44,8 @@ pub struct ErrorOverride {
     pub kind: Option<String>,
     /// JSON, with placeholders in its strings.
     pub body: Option<String>,
+    /// A page for browsers, with placeholders.
+    pub html: Option<String>,
     pub retry_after: Option<bool>,
     pub headers: BTreeMap<String, String>,
 }

@@ -188,6 +188,10 @@ fn of_limit(limit: &Limit) -> Section {
         (Quota::Units(units), Algorithm::SlidingWindow) => {
             format!("{units} in any {}", time(limit.window))
         }
+        (Quota::Units(units), Algorithm::FixedWindow) => {
+            format!("{units} in each {}", time(limit.window))
+        }
+        (Quota::Units(units), Algorithm::Concurrency) => format!("{units} at once"),
         (Quota::Units(units), Algorithm::TokenBucket) => {
             format!(
                 "{units} every {}, from a bucket of {}",

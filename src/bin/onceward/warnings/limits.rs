@@ -31,7 +31,7 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
 
 fn refunds_in_full(algorithm: Algorithm) -> bool {
     match algorithm {
-        Algorithm::SlidingWindow => true,
+        Algorithm::SlidingWindow | Algorithm::FixedWindow | Algorithm::Concurrency => true,
         Algorithm::TokenBucket => false,
     }
 }

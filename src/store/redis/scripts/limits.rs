@@ -41,6 +41,8 @@ fn letter(algorithm: Algorithm) -> u8 {
     match algorithm {
         Algorithm::SlidingWindow => b'w',
         Algorithm::TokenBucket => b'b',
+        Algorithm::FixedWindow => b'f',
+        Algorithm::Concurrency => b'c',
     }
 }
 
