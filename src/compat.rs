@@ -157,3 +157,60 @@ pub mod runtime {
         }
     }
 }
+
+/// Charges, which became [`CounterCommand`](crate::store::CounterCommand)s when they gained terms.
+pub(crate) mod counters {
+    use crate::rate_limit::{Budget, Limit, Terms};
+    use crate::request::Identity;
+    use crate::store::redis::Redis;
+    use crate::store::redis::scripts::{Call, Scripts};
+    use crate::store::shared::Shared;
+    use crate::store::{Action, Counted, CounterCommand, Place, Store, is_refusal};
+
+    #[derive(Clone, Copy)]
+    pub struct Charge<'a> {
+        pub limit: &'a Limit,
+        pub identity: &'a Identity,
+        pub budget: Budget,
+        pub action: Action,
+    }
+
+    fn commands<'a>(charges: &[Charge<'a>]) -> Vec<CounterCommand<'a>> {
+        let command = |&Charge { limit, identity, budget, action }| CounterCommand {
+            limit,
+            identity,
+            budget,
+            terms: Terms::None,
+            action,
+        };
+        charges.iter().map(command).collect()
+    }
+
+    pub fn is_admitted(charges: &[Charge], counted: &[Counted]) -> bool {
+        !charges.iter().zip(counted).any(|(charge, counted)| is_refusal(charge.action, counted))
+    }
+
+    impl Store {
+        pub async fn count(&self, place: Place, charges: &[Charge<'_>]) -> Vec<Counted> {
+            self.carry_out(place, &commands(charges)).await
+        }
+    }
+
+    impl Shared {
+        pub fn count(&self, charges: &[Charge]) -> Vec<Counted> {
+            self.carry_out(&commands(charges))
+        }
+    }
+
+    impl Redis {
+        pub async fn count(&self, charges: &[Charge<'_>]) -> Vec<Counted> {
+            self.carry_out(&commands(charges)).await
+        }
+    }
+
+    impl Scripts {
+        pub fn limits(&self, charges: &[Charge]) -> Call {
+            self.counters(&commands(charges))
+        }
+    }
+}

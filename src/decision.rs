@@ -47,6 +47,24 @@ pub enum LimitOutcome {
     ShadowRefused,
     /// Its store failed, so its `on_store_failure` applied.
     StoreFailed,
+    /// Its `ban` refused the request.
+    Banned,
+    /// The upstream has paused it, with a status in `pause_on`.
+    Paused,
+}
+
+impl LimitOutcome {
+    /// Its name in metrics and reports. These are released: dashboards depend on them.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Refused => "refused",
+            Self::ShadowRefused => "shadow-refused",
+            Self::StoreFailed => "store-failed",
+            Self::Banned => "banned",
+            Self::Paused => "paused",
+        }
+    }
 }
 
 /// Why a request on a `dedupe` route has no business id.

@@ -54,6 +54,23 @@ impl Headers {
         self.iter().filter(|(name, _)| !is_dropped(name)).collect()
     }
 
+    /// A copy in which `others` take the place of the headers with their names.
+    pub(crate) fn replaced_by(&self, others: &Self) -> Self {
+        let mut headers = self.without(|name| others.has(name));
+        headers.extend(others.iter());
+        headers
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    /// Whether a request's Accept names this very type.
+    pub(crate) fn accepts(&self, media_type: &str) -> bool {
+        let mut types = self.all("accept").flat_map(|line| items(line, b','));
+        types.any(|it| cut(it, b';').0.trim_ascii().eq_ignore_ascii_case(media_type.as_bytes()))
+    }
+
     /// Every value of one header.
     pub fn all<'a>(&'a self, name: &(impl AsRef<[u8]> + ?Sized)) -> impl Iterator<Item = &'a [u8]> {
         let name = name.as_ref();

@@ -18,11 +18,15 @@ pub(super) fn compile(
     at: &JsonPath,
 ) -> Result<Metering, ConfigError> {
     let reserve = spec.reserve.as_ref().map(|name| names.one(name, &at.key("reserve")));
+    if spec.reserve_per.is_some() && reserve.is_none() {
+        return Err(at.key("reserve_per").error("there is nothing to divide; add `reserve`"));
+    }
+    let reserve_per = spec.reserve_per.as_ref().map_or(1, |per| per.0);
     let mut settle = Vec::new();
     if let Some(name) = &spec.settle {
         add_sources(name, defined, &at.key("settle"), 0, &mut settle)?;
     }
-    Ok(Metering { reserve: reserve.transpose()?, settle })
+    Ok(Metering { reserve: reserve.transpose()?, reserve_per, settle })
 }
 
 /// Whether `name` is an attribute of the response. A `first_of` goes by its first choice.

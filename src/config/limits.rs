@@ -86,7 +86,7 @@ pub(super) fn compile(
         pause_on: spec.pause_on.as_deref().map(statuses).unwrap_or_default(),
         max_pause: duration("max_pause", &spec.max_pause, Bounds::Time(1, 86_400_000), 300_000)?,
         shown: replies::limit_headers(spec.headers.as_ref(), &at.key("headers"))?,
-        error: replies::limit_error(spec.error.as_ref(), &at.key("error"))?,
+        error: replies::limit_error(spec.error.as_ref(), &at.key("error"))?.map(Rc::new),
         shadow: spec.shadow.unwrap_or(false),
         count_retries: spec.count_retries.unwrap_or(false),
         body_attributes: Vec::new(),

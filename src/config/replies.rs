@@ -21,7 +21,7 @@ pub(super) fn errors(layers: &[(&Map<ErrorSpec>, JsonPath)]) -> Result<Errors, C
         let specs = ["*", reason.code()]
             .into_iter()
             .flat_map(|key| layers.iter().filter_map(move |(layer, _)| layer.get(key)?.as_ref()));
-        specs.fold(ErrorOverride::default(), apply)
+        specs.fold(ErrorOverride::default(), |base, spec| error(spec).laid_over(&base))
     })))
 }
 
@@ -32,7 +32,7 @@ pub(super) fn limit_error(
 ) -> Result<Option<ErrorOverride>, ConfigError> {
     let Some(spec) = spec else { return Ok(None) };
     check_header_names(spec, at)?;
-    let error = apply(ErrorOverride::default(), spec);
+    let error = error(spec);
     // A body or a page has braces of its own, so only what starts like a placeholder is checked.
     for template in error.body.iter().chain(&error.html).chain(error.headers.values()) {
         check_placeholders(template, placeholders::has_known_name, at)?;
@@ -89,20 +89,19 @@ fn check_header_name(name: &str, at: &JsonPath) -> Result<(), ConfigError> {
     Ok(())
 }
 
-fn apply(mut custom: ErrorOverride, spec: &ErrorSpec) -> ErrorOverride {
+fn error(spec: &ErrorSpec) -> ErrorOverride {
+    let mut error = ErrorOverride {
+        status: spec.status.as_ref().map(|status| status.0),
+        code: spec.code.clone(),
+        kind: spec.kind.clone(),
+        body: spec.body.as_ref().map(|body| body.to_string()),
+        html: spec.html.clone(),
+        retry_after: spec.retry_after,
+        ..ErrorOverride::default()
+    };
     let headers = spec.headers.iter().flat_map(entries);
-    custom
-        .headers
-        .extend(headers.map(|(name, value)| (name.to_ascii_lowercase(), value.0.clone())));
-    ErrorOverride {
-        status: spec.status.as_ref().map(|status| status.0).or(custom.status),
-        code: spec.code.clone().or(custom.code),
-        kind: spec.kind.clone().or(custom.kind),
-        body: spec.body.as_ref().map(|body| body.to_string()).or(custom.body),
-        html: spec.html.clone().or(custom.html),
-        retry_after: spec.retry_after.or(custom.retry_after),
-        headers: custom.headers,
-    }
+    error.headers.extend(headers.map(|(name, value)| (name.to_ascii_lowercase(), value.0.clone())));
+    error
 }
 
 pub(super) fn dialects(list: &[Dialect], at: &JsonPath) -> Result<Vec<Dialect>, ConfigError> {

@@ -228,6 +228,10 @@ objects! {
     pub struct CostSpec {
         /// An attribute of the request that holds the units to reserve.
         pub reserve: Option<String>,
+        /// Reserves one unit for this many of `reserve`, such as a token for 4 bytes. Default: 1.
+        #[serde(default, deserialize_with = "Units::read")]
+        #[cfg_attr(feature = "cli", schemars(with = "Option<Units>"))]
+        pub reserve_per: Option<Count>,
         /// The reservation where `reserve` is absent or invalid. Default: 1.
         #[serde(default, deserialize_with = "Units::read")]
         #[cfg_attr(feature = "cli", schemars(with = "Option<Units>"))]
@@ -417,7 +421,7 @@ objects! {
         pub kind: Option<String>,
         /// Headers to add.
         pub headers: Option<Map<HeaderValue>>,
-        /// A whole JSON body. Its strings may use {code}, {title}, {detail}, {first_seen} and {first_request_id}. A limit's refusal also has {name}, {quota}, {remaining}, {used}, {reset} and {retry_after}.
+        /// A whole JSON body. Its strings may use {code}, {title}, {detail}, {first_seen} and {first_request_id}. A limit's refusal also has {name}, {route}, {quota}, {remaining}, {used}, {reset} and {retry_after}.
         pub body: Option<Value>,
         /// A page for browsers, with the same placeholders.
         pub html: Option<String>,

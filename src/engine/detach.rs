@@ -39,8 +39,8 @@ impl<'a, S: Stream> Flow<'a, S> {
             return Ok(None);
         };
         let (call, deadline) = if rule.follows_route {
-            self.prepare_to_send()?;
-            match self.stream.start_routed_call(self.request.head, body, rule).await {
+            let own = self.prepare_to_send()?;
+            match self.stream.start_routed_call(self.request.head, &own, body, rule).await {
                 Ok(RoutedCall { result, deadline }) => (result, deadline),
                 Err(why) => {
                     self.count_undetached(why);
@@ -51,6 +51,7 @@ impl<'a, S: Stream> Flow<'a, S> {
             (self.start_direct_call(body, rule).await?, None)
         };
         let mut result = self.await_call(call, deadline, rule).await;
+        self.meter_call(&result);
         if let CallResult::Response { headers, .. } = &mut result {
             self.take_verdict(headers);
             for removed in &rule.remove_response_headers {
@@ -79,12 +80,16 @@ impl<'a, S: Stream> Flow<'a, S> {
         rule: &Detach,
     ) -> Result<Promise<CallResult>, Stop> {
         self.stream.check_open()?;
+        let (sent, own) = (&self.request.head.headers, self.own_headers());
+        let edited = (!own.is_empty()).then(|| sent.replaced_by(&own));
         let call =
-            self.stream.start_call(self.request.head, body, rule).await.map_err(|NoCall| {
-                Reason::StoreUnavailable
-                    .because("The request was not run, because the service cannot be reached.")
-                    .retry_after(1000)
-            })?;
+            self.stream.start_call(edited.as_ref().unwrap_or(sent), body, rule).await.map_err(
+                |NoCall| {
+                    Reason::StoreUnavailable
+                        .because("The request was not run, because the service cannot be reached.")
+                        .retry_after(1000)
+                },
+            )?;
         self.record_decision(Some(RouteOutcome::Allowed));
         Ok(call)
     }

@@ -8,9 +8,9 @@ use super::stream::Stream;
 use crate::buffer_budget::Priority;
 use crate::config::Route;
 use crate::decision::{LimitDecision, LimitOutcome};
-use crate::rate_limit::Limit;
+use crate::rate_limit::{Limit, Terms};
 use crate::request::{Fault, Pattern, Reading};
-use crate::store::{Action, LimitCheck};
+use crate::store::{Action, LimitCheck, Reset};
 
 /// A limit, on one of the routes that the request stands for.
 #[derive(Clone, Copy)]
@@ -107,7 +107,7 @@ impl<'a, S: Stream> Flow<'a, S> {
             return Ok(Progress::Done);
         }
         let reading = Reading::first(&self.request, pattern, path, limit);
-        match counters::add(checks, limit, mode.action(limit), reading) {
+        match counters::add(checks, limit, mode, reading) {
             Ok(()) => {}
             Err(Fault::NeedsBody) => return Ok(Progress::NeedsBody),
             Err(fault) => self.cannot_count(limit, mode, fault.into())?,
@@ -123,7 +123,7 @@ impl<'a, S: Stream> Flow<'a, S> {
                 let outcome = LimitOutcome::ShadowRefused;
                 self.limit_decisions.push(LimitDecision { limit, outcome, remaining: None });
             }
-            Action::Peek | Action::Refund(_) | Action::Reset => {}
+            _ => {}
         }
         Ok(())
     }
@@ -151,16 +151,24 @@ impl<'a, S: Stream> Flow<'a, S> {
 
     /// The counters that the route's `resets` would clear. They are found now, while the request
     /// can still be read.
-    pub(super) async fn find_resets(&mut self) -> Result<Vec<LimitCheck<'a>>, Stop> {
+    pub(super) async fn find_resets(&mut self) -> Result<Vec<Reset<'a>>, Stop> {
         let mut resets = Vec::new();
         // The 2xx may come from another route's handler.
         if self.request.respellings.iter().any(|other| other.route != self.route.index) {
             return Ok(resets);
         }
-        for limit in &self.route.resets {
+        for (limit, on) in self.route.resets.iter().zip(&self.route.reset_on) {
             for identity in self.evaluate(|request| counters::cleared(limit, request)).await? {
-                let budget = limit.budget(limit.cost, None);
-                resets.push(LimitCheck::new(limit, identity, budget, Action::Reset));
+                let mut add = |budget, terms| {
+                    let counter =
+                        LimitCheck::new(limit, identity.clone(), budget, terms, Action::Reset);
+                    resets.push(Reset { counter, on });
+                };
+                add(limit.budget(limit.cost.max(1), None), Terms::None);
+                // A ban of the address must not end when its owner logs in to an account of their own.
+                if let Some(ban) = limit.ban.as_ref().filter(|ban| ban.by.is_none()) {
+                    add(ban.budget(), Terms::Ban(ban.length));
+                }
             }
         }
         Ok(resets)

@@ -12,7 +12,7 @@ use crate::decision::RouteOutcome;
 use crate::grpc;
 use crate::headers::Headers;
 use crate::idempotency::{Ending, Fate, Kind, Receipt, StoredResponse};
-use crate::reply::{Problem, Reason, Reply, is_framing};
+use crate::reply::{Problem, Reader, Reason, Reply, is_framing};
 use crate::store::{Completion, LimitChecks, Settlement};
 
 /// How a request's stream ends.
@@ -60,6 +60,20 @@ impl End {
         }
     }
 
+    /// The headers and the status of the upstream's own response.
+    pub(super) fn upstream_response(&self) -> Option<(&Headers, u16)> {
+        match self {
+            Self::Response { headers, status, is_from_upstream: true, .. } => {
+                Some((headers, *status))
+            }
+            Self::Detached(result) => match &**result {
+                CallResult::Response { headers, .. } => Some((headers, grpc::status(headers))),
+                CallResult::Failed { .. } | CallResult::Lost => None,
+            },
+            _ => None,
+        }
+    }
+
     /// What it does to the request's claims.
     fn ending(&self) -> Ending {
         match self {
@@ -98,9 +112,24 @@ impl<'a, S: Stream> Flow<'a, S> {
             _ = Box::pin(self.charge(Mode::ReadOnly)).await;
         }
         // A sent request settles its limits first, because its claims may wait for a long body.
-        let limits = self.settle_limits(&end).await;
+        let mut limits = self.settle_limits(&end).await;
         if !self.claims.is_empty() {
             Box::pin(self.settle_claims(&end)).await;
+        }
+        // A hop that was not sent has not taken over the charges of those before it.
+        if let Some(earlier) = &mut self.earlier {
+            Box::pin(earlier.close(&self.session)).await;
+        }
+        if let End::Response { .. } = end {
+            // No byte waits for a slot to be freed, or for a use to be settled.
+            self.stream.deliver();
+            if limits.has_open() {
+                Box::pin(self.close_after_response(&mut limits, &end)).await;
+            }
+            return self.session.assert_settled();
+        }
+        if limits.has_open() {
+            Box::pin(limits.close(&self.session)).await;
         }
         self.session.assert_settled();
 
@@ -117,17 +146,19 @@ impl<'a, S: Stream> Flow<'a, S> {
                 self.refuse(&problem, reports());
             }
             End::Detached(result) => self.pass_on(*result, reports()),
-            End::NoStatus(_) | End::Response { .. } => self.stream.deliver(),
-            End::Redirected { .. } => {}
+            End::NoStatus(_) => self.stream.deliver(),
+            End::Response { .. } | End::Redirected { .. } => {}
         }
     }
 
     /// Returns the counters after any refund or reset, for the rate-limit headers.
     pub(super) async fn settle_limits(&mut self, end: &End) -> LimitChecks<'a> {
-        match self.limits.take() {
-            Some(permit) => permit.settle(end.settlement(), &self.session).await,
-            None => LimitChecks::default(),
+        let Some(permit) = self.limits.take() else { return LimitChecks::default() };
+        // First, as other requests may be about to go.
+        if permit.limits().may_pause() {
+            Box::pin(self.pause(permit.limits(), end)).await;
         }
+        permit.settle(end.settlement(), &self.session).await
     }
 
     async fn settle_claims(&mut self, end: &End) {
@@ -220,7 +251,9 @@ impl<'a, S: Stream> Flow<'a, S> {
             let reply = grpc::refusal(problem.reply(errors, true), request);
             self.reply(reply, ReplyStyle::Verbatim, reports);
         } else {
-            self.reply(problem.reply(errors, false), ReplyStyle::Local, reports);
+            let reader =
+                if request.accepts("text/html") { Reader::Browser } else { Reader::Program };
+            self.reply(problem.reply_to(reader, errors), ReplyStyle::Local, reports);
         }
     }
 

@@ -14,16 +14,17 @@ use crate::store::{LimitPermit, Settlement};
 
 impl<S: Stream> Flow<'_, S> {
     pub(super) async fn forward(&mut self) -> Result<End, Stop> {
-        self.prepare_to_send()?;
-        self.stream.send();
+        self.stream.send(&self.prepare_to_send()?);
         Ok(self.await_end().await)
     }
 
-    pub(super) fn prepare_to_send(&mut self) -> Result<(), Gone> {
+    /// Returns the headers to set on the request.
+    pub(super) fn prepare_to_send(&mut self) -> Result<Headers, Gone> {
         self.stream.check_open()?;
+        let own = self.own_headers();
         self.record_decision(Some(RouteOutcome::Allowed));
         self.stream.request_body().borrow_mut().let_pass();
-        Ok(())
+        Ok(own)
     }
 
     /// Follows a request that has been sent, until its response has begun or cannot come.
@@ -38,10 +39,11 @@ impl<S: Stream> Flow<'_, S> {
         if self.take_verdict(&mut headers) {
             self.stream.remove_response_header(Fate::HEADER);
         }
+        self.begin_metering(&headers);
 
         // Facts cost calls of the host, so only those are asked for that a permit depends on.
         let limits = self.limits.as_ref();
-        let needs_origin = !self.claims.is_empty() || limits.is_some_and(LimitPermit::has_resets);
+        let needs_origin = !self.claims.is_empty() || limits.is_some_and(LimitPermit::needs_origin);
         let needs_status = needs_origin || limits.is_some_and(LimitPermit::has_refunds);
         let is_from_upstream = needs_origin && self.stream.is_from_upstream(&headers);
         if needs_status && let Some(reader) = StatusReader::of(&headers) {

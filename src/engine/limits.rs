@@ -1,11 +1,10 @@
 //! Charges a request to its limits, and refuses it if one stands in the way.
 
-use super::flow::{Flow, Stop, store_unavailable};
+use super::flow::{Flow, Stop};
 use super::stream::Stream;
 use crate::decision::{LimitDecision, LimitOutcome};
-use crate::rate_limit::{Limit, headers};
-use crate::reply::{Problem, Reason};
-use crate::store::{Action, LimitCheck, LimitChecks, LimitPermit, Settlement};
+use crate::rate_limit::{Limit, Terms};
+use crate::store::{Action, LimitChecks, LimitPermit, Settlement};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
@@ -58,32 +57,19 @@ impl<'a, S: Stream> Flow<'a, S> {
     async fn spend(&mut self, permit: &mut LimitPermit<'a>) -> Result<(), Stop> {
         permit.charge(&self.session).await;
         let limits = permit.limits();
-        if limits.longest_refusal().is_some_and(|(_, wait)| wait <= limits.max_delay()) {
+        if limits.next_try().is_some_and(|(_, wait)| wait <= limits.max_delay()) {
             Box::pin(self.delay(permit)).await?;
         }
-        let refusal = refusal(permit.limits());
+        if permit.limits().checks.iter().any(|check| check.is_ban()) {
+            Box::pin(permit.limits_mut().strike(&self.session)).await;
+        }
+        let refusal = self.refusal(permit.limits());
         add_decisions(permit.limits(), refusal.is_some(), &mut self.limit_decisions);
         match refusal {
             Some(problem) => Err(problem.into()),
             None => Ok(self.stream.check_open()?),
         }
     }
-}
-
-fn refusal(limits: &LimitChecks) -> Option<Problem> {
-    let Some((_, wait)) = limits.longest_refusal() else {
-        return limits.checks.iter().any(LimitCheck::fails_closed).then(store_unavailable);
-    };
-    let mut violated = Vec::new();
-    for check in limits.checks.iter().filter(|check| check.refusal().is_some()) {
-        // A request can draw on several counters of one limit.
-        if !violated.contains(&check.limit.name) {
-            violated.push(check.limit.name.clone());
-        }
-    }
-    let detail =
-        ["Try again in ", itoa::Buffer::new().format(headers::seconds(wait)), " s."].concat();
-    Some(Problem { violated, ..Reason::RateLimited.because(detail).retry_after(wait) })
 }
 
 /// A limit with several counters has one outcome: that of its worst.
@@ -97,12 +83,19 @@ fn add_decisions<'a>(
         let outcome = match check.status {
             None => LimitOutcome::StoreFailed,
             Some(status) if !status.fits() && check.limit.shadow => LimitOutcome::ShadowRefused,
-            Some(status) if !status.fits() => LimitOutcome::Refused,
+            Some(status) if !status.fits() => match check.terms {
+                Terms::Ban(_) => LimitOutcome::Banned,
+                Terms::Pause => LimitOutcome::Paused,
+                Terms::None | Terms::Anchor(_) | Terms::Holder(_) => LimitOutcome::Refused,
+            },
+            // A ban or a pause that is not in force says nothing.
+            Some(_) if check.terms.is_block() => continue,
             // Another limit refused the request, so this one has not charged it.
             Some(_) if is_refused => continue,
             Some(_) => LimitOutcome::Allowed,
         };
-        let remaining = check.status.map(|status| status.remaining);
+        let remaining =
+            check.status.map(|it| if check.terms.is_block() { 0 } else { it.remaining });
         let decision = LimitDecision { limit: check.limit, outcome, remaining };
         match decisions[earlier..].iter_mut().find(|it| it.limit.index == check.limit.index) {
             Some(other) if rank(&decision) < rank(other) => *other = decision,
@@ -115,9 +108,11 @@ fn add_decisions<'a>(
 /// Lowest for the worst.
 fn rank(decision: &LimitDecision) -> (u8, Option<u64>) {
     let outcome = match decision.outcome {
-        LimitOutcome::Refused | LimitOutcome::ShadowRefused => 0,
-        LimitOutcome::StoreFailed => 1,
-        LimitOutcome::Allowed => 2,
+        LimitOutcome::Banned => 0,
+        LimitOutcome::Paused => 1,
+        LimitOutcome::Refused | LimitOutcome::ShadowRefused => 2,
+        LimitOutcome::StoreFailed => 3,
+        LimitOutcome::Allowed => 4,
     };
     (outcome, decision.remaining)
 }

@@ -8,7 +8,7 @@ use super::flow::{Flow, Stop};
 use super::matched::Matched;
 use super::stream::Stream;
 use crate::idempotency::{Comparison, Fingerprint};
-use crate::store::{LimitCheck, LimitChecks, LimitPermit};
+use crate::store::{LimitCheck, LimitChecks, LimitPermit, Session};
 
 /// What a request's earlier hops have done.
 #[derive(Default)]
@@ -31,6 +31,11 @@ impl EarlierHops<'_> {
                 None => paid.make_final(),
             }
         }
+    }
+
+    /// Ends the slots and reservations that no later hop has taken over.
+    pub(super) async fn close(&mut self, session: &Session<'_>) {
+        self.paid.close(session).await;
     }
 }
 

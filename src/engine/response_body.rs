@@ -4,6 +4,7 @@ use super::recorder::ResponseRecorder;
 use crate::grpc::StatusReader;
 use crate::headers::Headers;
 use crate::idempotency::StoredResponse;
+use crate::usage::UsageReader;
 
 /// Something that learns from a response's body.
 pub(super) trait ResponseObserver {
@@ -28,6 +29,21 @@ impl ResponseObserver for StatusReader {
     }
 }
 
+impl ResponseObserver for UsageReader {
+    fn wants(&mut self, _: usize) -> bool {
+        self.wants_bytes()
+    }
+
+    fn on_chunk(&mut self, chunk: &[u8]) {
+        UsageReader::on_chunk(self, chunk);
+    }
+
+    /// Nothing is held back for it.
+    fn is_waiting(&self) -> bool {
+        false
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct ResponseBody {
     /// The response's headers ended its stream.
@@ -35,9 +51,11 @@ pub(crate) struct ResponseBody {
     observation: Option<Box<Observation>>,
 }
 
+#[derive(Default)]
 struct Observation {
     recorder: Option<ResponseRecorder>,
     grpc: Option<StatusReader>,
+    usage: Option<Box<UsageReader>>,
     /// The size at which the client has all of it.
     declared: Option<u64>,
     seen: u64,
@@ -48,7 +66,8 @@ impl Observation {
     fn observers(&mut self) -> impl Iterator<Item = &mut dyn ResponseObserver> {
         let recorder = self.recorder.as_mut().map(|it| it as &mut dyn ResponseObserver);
         let grpc = self.grpc.as_mut().map(|it| it as &mut dyn ResponseObserver);
-        [recorder, grpc].into_iter().flatten()
+        let usage = self.usage.as_deref_mut().map(|it| it as &mut dyn ResponseObserver);
+        [recorder, grpc, usage].into_iter().flatten()
     }
 }
 
@@ -111,9 +130,32 @@ impl ResponseBody {
         // A gRPC status comes after the declared length.
         let awaits_trailers = grpc.is_some() && !self.is_absent;
         let declared = if awaits_trailers { None } else { self.declared_size(response) };
-        let is_whole = declared == Some(0);
-        self.observation =
-            Some(Box::new(Observation { recorder, grpc, declared, seen: 0, is_whole }));
+        let observation = self.begin(declared);
+        (observation.recorder, observation.grpc) = (recorder, grpc);
+    }
+
+    /// Looks out for the body's end, and for its use if there is a reader. Call it as soon as the
+    /// headers come, and before [`ResponseBody::observe`].
+    pub(super) fn watch(&mut self, response: &Headers, usage: Option<Box<UsageReader>>) {
+        // What follows a 101 has no length, whatever its headers say.
+        let is_upgrade = response.status() == 101 && !self.is_absent;
+        self.begin(if is_upgrade { None } else { self.declared_size(response) }).usage = usage;
+    }
+
+    fn begin(&mut self, declared: Option<u64>) -> &mut Observation {
+        let observation = self.observation.get_or_insert_default();
+        (observation.declared, observation.is_whole) = (declared, declared == Some(0));
+        observation
+    }
+
+    /// The reader of the use, and whether it has seen the whole body.
+    pub(super) fn take_usage(&mut self) -> (Option<Box<UsageReader>>, bool) {
+        let Some(observation) = &mut self.observation else { return (None, false) };
+        let mut reader = observation.usage.take();
+        if let (Some(reader), true) = (&mut reader, observation.is_whole) {
+            reader.on_end();
+        }
+        (reader, observation.is_whole)
     }
 
     /// Whether more chunks could change what is stored.

@@ -47,8 +47,8 @@ pub(crate) trait Stream: Properties + Sized {
     fn may_cut_early_reply(&self, size: u64) -> bool;
     /// Answers the client, unless it is gone.
     fn reply(&self, reply: Reply, style: ReplyStyle);
-    /// Lets the request go to the upstream.
-    fn send(&self);
+    /// Lets the request go to the upstream. The filter's `own` headers replace those of their names.
+    fn send(&self, own: &Headers);
 
     // After it is sent. Ask for the facts before any other wait: a host may forget them.
 
@@ -79,7 +79,7 @@ pub(crate) trait Stream: Properties + Sized {
     /// upstream did. It ends within `rule.timeout` of getting its connection.
     async fn start_call(
         &self,
-        head: &Head,
+        headers: &Headers,
         body: Vec<u8>,
         rule: &Detach,
     ) -> Result<Promise<CallResult>, NoCall>;
@@ -88,6 +88,7 @@ pub(crate) trait Stream: Properties + Sized {
     async fn start_routed_call(
         &self,
         head: &Head,
+        own: &Headers,
         body: Vec<u8>,
         rule: &Detach,
     ) -> Result<RoutedCall, Undetached>;

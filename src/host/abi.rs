@@ -270,8 +270,8 @@ pub(super) fn define_metric(kind: MetricType, name: &str) -> u32 {
     id
 }
 
-pub(super) fn increment_metric(id: u32, by: u64) {
-    proxy_increment_metric(id, by.cast_signed());
+pub(super) fn increment_metric(id: u32, by: i64) {
+    proxy_increment_metric(id, by);
 }
 
 pub(super) fn record_metric(id: u32, value: u64) {

@@ -179,7 +179,12 @@ impl Streams for Envoy {
 
     fn unlatch(&self, stream: StreamId) {
         self.aim(stream);
-        latch::release();
+        latch::release(&[]);
+    }
+
+    fn unlatch_with(&self, stream: StreamId, headers: &Headers) {
+        self.aim(stream);
+        latch::release(&headers.to_wire());
     }
 
     fn ask_relay(&self, stream: StreamId) {
@@ -259,9 +264,13 @@ impl Platform for Envoy {
 
     fn record_metric(&self, kind: MetricKind, id: u32, value: u64) {
         if kind == MetricKind::Counter {
-            abi::increment_metric(id, value)
+            abi::increment_metric(id, value.cast_signed())
         } else {
             abi::record_metric(id, value)
         }
+    }
+
+    fn shift_gauge(&self, id: u32, change: i64) {
+        abi::increment_metric(id, change);
     }
 }

@@ -12,7 +12,8 @@ use proxy_wasm::types::Action;
 use proxy_wasm::types::MapType::HttpRequestHeaders as REQUEST;
 
 use super::abi;
-use super::address::Address;
+use super::address::{self, Address};
+use crate::headers::Headers;
 
 /// Only says that the filter state is worth reading: a header is the cheaper of the two to miss.
 const HEADER: &[u8] = b"x-onceward-hold";
@@ -34,10 +35,22 @@ pub(super) fn holder() -> Option<Address> {
 }
 
 /// Resuming inside a body callback would send the request without its body, hence the queue.
-pub(super) fn release() {
+/// `headers` are for the latch to set, since the filter can no longer reach the request's.
+pub(super) fn release(headers: &[u8]) {
     if let Some(latch) = holder() {
-        latch.send(&[]);
+        latch.send(headers);
     }
+}
+
+/// The latch's side of [`release`].
+pub(super) fn on_release(message: &[u8]) {
+    if let Some((context, content @ [_, ..])) = address::open(message)
+        && let Some(headers) = Headers::from_wire(content.to_vec())
+        && abi::enter(context)
+    {
+        headers.iter().for_each(|(name, value)| abi::replace_header(REQUEST, name, value));
+    }
+    address::resume(message);
 }
 
 /// Registered on first use, so on the thread that serves the requests.

@@ -8,7 +8,7 @@ use proxy_wasm::types::{BufferType, ContextType, MapType};
 use super::bridge::Bridge;
 use super::envoy::Envoy;
 use super::filter::Filter;
-use super::{abi, address, latch, relay};
+use super::{abi, latch, relay};
 use crate::config::{self, ConfigError, Plugin};
 use crate::driver::proxy_wasm::{Message, Worker};
 use crate::headers::Headers;
@@ -111,7 +111,7 @@ impl RootContext for Root {
         // Each message has a callback of its own.
         let message = abi::dequeue(queue).unwrap_or_default();
         match &self.role {
-            Role::Latch(_) => address::resume(&message),
+            Role::Latch(_) => latch::on_release(&message),
             Role::Relay(holder) => holder.on_message(&message),
             _ => self.serve(|worker| match relay::read_report(&message) {
                 Some((stream, routed)) => worker.on_routed(stream, routed),

@@ -1,44 +1,13 @@
 //! The counter for each outcome. Their names and labels are released: dashboards depend on them.
 
 use crate::config::Route;
-use crate::decision::{LimitOutcome, NoId, OperationOutcome, RouteOutcome};
+use crate::decision::{NoId, OperationOutcome, RouteOutcome};
 use crate::idempotency::Unopened;
 use crate::policy::Failure;
-use crate::rate_limit::Limit;
 use crate::reply::Reason;
 
 /// Defines a counter by its name and labels, and returns its id.
 type Define<'a> = &'a dyn Fn(&str, &[(&str, &str)]) -> u32;
-
-pub(super) struct LimitCounters {
-    allowed: u32,
-    refused: u32,
-    shadow_refused: u32,
-    store_failed: u32,
-}
-
-impl LimitCounters {
-    pub(super) fn define(limit: &Limit, define: Define) -> Self {
-        let requests = |outcome| {
-            define("limit_requests_total", &[("limit", &limit.name), ("outcome", outcome)])
-        };
-        Self {
-            allowed: requests("allowed"),
-            refused: requests("refused"),
-            shadow_refused: requests("shadow-refused"),
-            store_failed: requests("store-failed"),
-        }
-    }
-
-    pub(super) fn of(&self, outcome: LimitOutcome) -> u32 {
-        match outcome {
-            LimitOutcome::Allowed => self.allowed,
-            LimitOutcome::Refused => self.refused,
-            LimitOutcome::ShadowRefused => self.shadow_refused,
-            LimitOutcome::StoreFailed => self.store_failed,
-        }
-    }
-}
 
 /// What cannot happen on a route has no counter.
 #[derive(Default)]
@@ -63,14 +32,18 @@ pub(super) struct KeyedCounters {
 }
 
 impl RouteCounters {
-    pub(super) fn define(route: &Route, define: Define) -> Self {
+    /// `has_bans` is of the whole config, as a respelled path meets the limits of other routes.
+    pub(super) fn define(route: &Route, has_bans: bool, define: Define) -> Self {
         if !route.is_keyed() && route.limits.is_empty() && route.resets.is_empty() {
             return Self::default();
         }
         let label = ("route", route.name.as_str());
         let requests = |outcome| define("route_requests_total", &[label, ("outcome", outcome)]);
         let operations = |outcome| define("operations_total", &[label, ("outcome", outcome)]);
-        let reasons = Reason::ALL.into_iter().filter(|it| route.is_keyed() || !it.is_about_a_key());
+        let reasons = Reason::ALL.into_iter().filter(|reason| match reason {
+            Reason::Banned => has_bans,
+            _ => route.is_keyed() || !reason.is_about_a_key(),
+        });
         let unidentified = |cause| {
             route.dedupe.is_some().then(|| define("unidentified_total", &[label, ("cause", cause)]))
         };

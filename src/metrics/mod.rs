@@ -2,6 +2,7 @@
 
 mod batch;
 mod counters;
+mod limits;
 
 use std::rc::Rc;
 
@@ -11,9 +12,9 @@ use crate::config::{Config, Route};
 use crate::decision::{Decision, NoId};
 use crate::idempotency::Unopened;
 use crate::policy::Failure;
-use crate::rate_limit::Limit;
 use batch::Batch;
-use counters::{FailureCounters, LimitCounters, RouteCounters};
+use counters::{FailureCounters, RouteCounters};
+use limits::LimitMetrics;
 
 /// The three kinds of metric.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,13 +33,15 @@ pub(crate) trait MetricSink {
     fn define(&self, kind: MetricKind, name: &str, labels: &[(&str, &str)]) -> u32;
     /// Adds to a counter, sets a gauge or samples a histogram.
     fn record(&self, kind: MetricKind, id: u32, value: u64);
+    /// Changes a gauge that all workers add to.
+    fn shift(&self, id: u32, change: i64);
 }
 
 pub struct Metrics {
     sink: Rc<dyn MetricSink>,
     batch: Batch,
     /// By the index of each limit.
-    limits: Vec<LimitCounters>,
+    limits: Vec<LimitMetrics>,
     /// By the index of each route.
     routes: Vec<RouteCounters>,
     failures: FailureCounters,
@@ -65,9 +68,14 @@ impl Metrics {
             |name: &str, labels: &[(&str, &str)]| define(MetricKind::Counter, name, labels);
         let max_bytes = define(MetricKind::Gauge, "store_max_bytes", &[]);
         sink.record(MetricKind::Gauge, max_bytes, config.max_memory);
+        let has_bans = config.limits.iter().any(|limit| limit.ban.is_some());
         Self {
-            limits: config.limits.iter().map(|it| LimitCounters::define(it, &counter)).collect(),
-            routes: config.routes.iter().map(|it| RouteCounters::define(it, &counter)).collect(),
+            limits: config.limits.iter().map(|it| LimitMetrics::define(it, &define)).collect(),
+            routes: config
+                .routes
+                .iter()
+                .map(|it| RouteCounters::define(it, has_bans, &counter))
+                .collect(),
             failures: FailureCounters::define(&counter),
             latency: define(MetricKind::Histogram, "store_latency_ms", &[]),
             bytes: define(MetricKind::Gauge, "store_bytes", &[]),
@@ -88,10 +96,6 @@ impl Metrics {
         if let Some(outcome) = decision.outcome {
             self.route(decision.route, outcome);
         }
-    }
-
-    pub fn limit(&self, limit: &Limit, outcome: LimitOutcome) {
-        self.batch.increment(self.limits[limit.index].of(outcome));
     }
 
     pub fn route(&self, route: &Route, outcome: RouteOutcome) {

@@ -99,6 +99,26 @@ impl LimitStatus {
         let reset = if self.reset == 0 { 0 } else { self.reset.saturating_sub(elapsed).max(1) };
         Self { reset, wait: self.wait.saturating_sub(elapsed), at: self.at + elapsed, ..self }
     }
+
+    /// What the counter will say once `units` have gone back.
+    pub(crate) fn after_returning(mut self, units: u64, budget: &Budget) -> Self {
+        self.remaining = budget.capacity.min(self.remaining + units);
+        if self.remaining == budget.capacity && budget.algorithm != Algorithm::FixedWindow {
+            self.reset = 0;
+        }
+        self
+    }
+
+    /// What it will say once the reservation has become a charge of `used`.
+    pub(crate) fn after_settling(mut self, used: u64, budget: &Budget) -> Self {
+        if budget.algorithm == Algorithm::TokenBucket {
+            let refill = |units: u64| units.saturating_mul(budget.window);
+            let missing = self.reset.saturating_mul(budget.quota).saturating_add(refill(used));
+            self.reset = missing.saturating_sub(refill(budget.cost)).div_ceil(budget.quota);
+        }
+        self.remaining = self.remaining.saturating_sub(used.saturating_sub(budget.cost));
+        self.after_returning(budget.cost.saturating_sub(used), budget)
+    }
 }
 
 /// A stored count, brought up to the present. Its budget must not be [blocked](Budget::blocked).
@@ -252,8 +272,7 @@ impl Counter {
         match &self.state {
             State::Window(log) => log.empty_at(&self.budget),
             State::Bucket(bucket) => self.now + bucket.until_full(),
-            State::Period(period) if period.spent == 0 => 0,
-            State::Period(period) => period.end,
+            State::Period(period) => period.expires(),
             State::Slots(slots) => slots.empty_at(),
             State::Block(block) => block.empty_at(&self.budget),
         }
@@ -283,6 +302,7 @@ impl Counter {
 
     fn give_back(&mut self, units: u64, charged: Millis) {
         match &mut self.state {
+            _ if units == 0 => return,
             State::Block(_) => return,
             State::Window(log) => log.refund(&self.budget, units, charged),
             State::Bucket(bucket) => bucket.give_back(&self.budget, units),

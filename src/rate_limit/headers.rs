@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 pub use super::upstream::merge;
-use super::{Budget, LimitStatus, upstream};
+use super::{Algorithm, Budget, LimitStatus, upstream};
 use crate::Millis;
 use crate::headers::Headers;
 
@@ -54,7 +54,7 @@ impl Report<'_> {
 
     /// Sorts the tightest limit first: enforced before shadow, then by the longest wait, the fewest
     /// requests left and the latest reset.
-    fn tightness(&self) -> impl Ord + use<> {
+    pub(crate) fn tightness(&self) -> impl Ord + use<> {
         let LimitStatus { wait, remaining, reset, .. } = self.standing;
         (self.shadow, Reverse(wait), remaining / self.budget.cost.max(1), Reverse(reset))
     }
@@ -126,7 +126,12 @@ pub fn write(dialects: &[Dialect], reports: &mut [Report], headers: &mut Headers
                 }
                 line.finish("ratelimit", headers);
                 for Report { name, budget, .. } in each_limit_once(reports) {
-                    line.named(name).put(";q=", budget.quota).put(";w=", seconds(budget.window));
+                    line.named(name).put(";q=", budget.quota);
+                    if budget.algorithm == Algorithm::Concurrency {
+                        line.0.push_str(";qu=\"concurrent-requests\"");
+                    } else {
+                        line.put(";w=", seconds(budget.window));
+                    }
                 }
                 line.finish("ratelimit-policy", headers);
             }
@@ -152,7 +157,10 @@ fn push_numbers(names: [&str; 3], values: [u64; 3], headers: &mut Headers) {
 fn unnamed_policies<'a>(reports: &[Report], line: &'a mut LineBuilder) -> &'a mut LineBuilder {
     for (index, Report { budget, .. }) in reports.iter().enumerate() {
         if reports[..index].iter().all(|earlier| earlier.budget.quota != budget.quota) {
-            line.item().put("", budget.quota).put(";w=", seconds(budget.window));
+            // They require a window, and a slot has none.
+            let window =
+                if budget.algorithm == Algorithm::Concurrency { 1 } else { seconds(budget.window) };
+            line.item().put("", budget.quota).put(";w=", window);
         }
     }
     line

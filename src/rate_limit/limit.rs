@@ -57,7 +57,7 @@ pub struct Limit {
     pub max_pause: Millis,
     /// The config's `headers`.
     pub shown: Shown,
-    pub error: Option<ErrorOverride>,
+    pub error: Option<Rc<ErrorOverride>>,
     pub shadow: bool,
     pub count_retries: bool,
     pub(crate) override_index: OverrideIndex,

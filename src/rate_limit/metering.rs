@@ -12,6 +12,7 @@ use crate::usage::units;
 #[derive(Debug)]
 pub struct Metering {
     pub reserve: Option<Rc<Attribute>>,
+    pub reserve_per: u64,
     /// The first of these that has a value counts. With none, the reservation is the charge.
     pub settle: Vec<Usage>,
 }
@@ -63,6 +64,7 @@ impl Limit {
             return Ok(Price { units: self.cost, is_metered: false });
         };
         let reserved = stated(reading, &metering.reserve, units)?;
-        Ok(Price { units: reserved.unwrap_or(self.cost).max(1), is_metered: true })
+        let units = reserved.map_or(self.cost, |stated| stated.div_ceil(metering.reserve_per));
+        Ok(Price { units: units.max(1), is_metered: true })
     }
 }

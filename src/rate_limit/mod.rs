@@ -22,6 +22,7 @@ pub(crate) use limit::Applied;
 pub use limit::{Algorithm, Limit, MAX_PERIOD_QUOTA, MAX_QUOTA, OnMissing, Override, Quota};
 pub use metering::{CostOverride, Metering, Usage};
 pub(crate) use overrides::OverrideIndex;
+pub use placeholders::Figures;
 
 // A released name.
 #[doc(hidden)]

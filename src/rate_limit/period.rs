@@ -9,6 +9,9 @@ use crate::Millis;
 
 /// Far above any quota, and exact in the doubles of Redis's Lua.
 const MAX_SPENT: u64 = 1 << 50;
+/// A count is kept this long after its end, or for a window if that is less. A clock that steps back
+/// by less then finds it again, and does not give the period's quota twice.
+const KEEP_AFTER_END: Millis = 3_600_000;
 
 /// Part of the stored format in shared data: postcard writes these fields in order, as varints.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
@@ -48,6 +51,10 @@ impl Period {
         if charged >= self.since {
             self.spent = self.spent.saturating_sub(units);
         }
+    }
+
+    pub(super) fn expires(&self) -> Millis {
+        if self.spent == 0 { 0 } else { self.end.saturating_add(self.window.min(KEEP_AFTER_END)) }
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {

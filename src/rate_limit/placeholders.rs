@@ -7,7 +7,7 @@ use crate::Millis;
 use crate::reply::template::{self, Filling};
 
 /// For a config's refusal.
-pub(crate) const ALLOWED: &str = "{name}, {quota}, {remaining}, {used}, {reset} and {retry_after}; \
+pub(crate) const ALLOWED: &str = "{name}, {route}, {quota}, {remaining}, {used}, {reset} and {retry_after}; \
     the last two also with :ms, :decimal, :unix, :unix_decimal, :rfc3339 or :duration, as in {reset:unix}";
 /// The end of the year 9999, after which RFC 3339 has no times.
 const MAX_SECONDS: u64 = 253_402_300_799;
@@ -16,6 +16,7 @@ const MAX_SECONDS: u64 = 253_402_300_799;
 #[derive(Clone, Debug, Default)]
 pub struct Figures {
     pub name: String,
+    pub route: String,
     pub quota: u64,
     pub remaining: u64,
     pub used: u64,
@@ -32,6 +33,7 @@ impl Figures {
         let (name, format) = placeholder.split_once(':').unwrap_or((placeholder, "seconds"));
         match (name, name == placeholder) {
             ("name", true) => Some(Filling::Text(self.name.clone())),
+            ("route", true) => Some(Filling::Text(self.route.clone())),
             ("quota", true) => Some(whole(self.quota)),
             ("remaining", true) => Some(whole(self.remaining)),
             ("used", true) => Some(whole(self.used)),

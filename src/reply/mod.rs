@@ -7,7 +7,8 @@ mod reason;
 pub(crate) mod template;
 
 pub use cors::Cors;
-pub use problem::{ErrorOverride, Errors, FirstSeen, Problem};
+pub(crate) use problem::Reader;
+pub use problem::{ByLimit, ErrorOverride, Errors, FirstSeen, Problem};
 pub use reason::Reason;
 
 // A released name.

@@ -1,11 +1,14 @@
 //! Refusals, as RFC 9457 problems or in an API's own words.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
+use super::template::{self, Filling};
 use super::{Reason, Reply};
 use crate::Millis;
 use crate::headers::Headers;
 use crate::rate_limit::headers::seconds;
+use crate::rate_limit::placeholders::Figures;
 use crate::request::Fault;
 
 /// A refusal, before a route's `errors` turns it into a [`Reply`].
@@ -21,6 +24,23 @@ pub struct Problem {
     pub original: Option<(u16, Option<Vec<u8>>)>,
     /// The request that holds the key or the id.
     pub first: Option<Box<FirstSeen>>,
+    /// Left out where the config has no words of its own for this refusal.
+    pub by_limit: Option<Box<ByLimit>>,
+}
+
+/// What the refusing limit adds to a refusal.
+#[derive(Clone, Debug)]
+pub struct ByLimit {
+    pub figures: Figures,
+    pub error: Option<Rc<ErrorOverride>>,
+}
+
+/// Who will read a refusal.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reader {
+    Program,
+    Browser,
+    Grpc,
 }
 
 /// What a refusal says of the first request. A text is empty where it is not known.
@@ -50,6 +70,34 @@ pub struct ErrorOverride {
     pub headers: BTreeMap<String, String>,
 }
 
+impl Errors {
+    pub(crate) fn of(&self, reason: Reason) -> &ErrorOverride {
+        &self.0[reason as usize]
+    }
+}
+
+impl ErrorOverride {
+    /// Whether it has a text in which a placeholder could stand.
+    pub(crate) fn has_templates(&self) -> bool {
+        self.body.is_some() || self.html.is_some() || !self.headers.is_empty()
+    }
+
+    /// Each field of this one, or else that of `base`.
+    pub(crate) fn laid_over(&self, base: &Self) -> Self {
+        let (own, mut base) = (self.clone(), base.clone());
+        base.headers.extend(own.headers);
+        Self {
+            status: own.status.or(base.status),
+            code: own.code.or(base.code),
+            kind: own.kind.or(base.kind),
+            body: own.body.or(base.body),
+            html: own.html.or(base.html),
+            retry_after: own.retry_after.or(base.retry_after),
+            headers: base.headers,
+        }
+    }
+}
+
 impl From<Fault> for Problem {
     fn from(fault: Fault) -> Self {
         match fault {
@@ -68,30 +116,35 @@ impl Problem {
     }
 
     pub fn reply(&self, errors: &Errors, is_grpc: bool) -> Reply {
-        let (definition, custom) = (self.reason.definition(), &errors.0[self.reason as usize]);
+        self.reply_to(if is_grpc { Reader::Grpc } else { Reader::Program }, errors)
+    }
+
+    pub(crate) fn reply_to(&self, reader: Reader, errors: &Errors) -> Reply {
+        let (definition, of_route) = (self.reason.definition(), errors.of(self.reason));
+        let of_limit = self.by_limit.as_ref().and_then(|limit| limit.error.as_ref());
+        let merged = of_limit.map(|own| own.laid_over(of_route));
+        let custom = merged.as_ref().unwrap_or(of_route);
         let status = custom.status.unwrap_or(definition.status);
         let code = custom.code.as_deref().unwrap_or(self.reason.code());
-        let (content_type, body) = match &custom.body {
-            _ if is_grpc => (None, [code, ": ", &self.detail].concat().into_bytes()),
-            Some(template) => {
-                let values = [
-                    ("{code}", code),
-                    ("{title}", definition.title),
-                    ("{detail}", &self.detail),
-                    ("{first_seen}", self.first_seen()),
-                    ("{first_request_id}", self.first_request_id()),
-                ];
-                (Some("application/json"), fill(template, &values).into_bytes())
+        let values = |placeholder: &str| self.filling(placeholder, code);
+        let (content_type, body) = match (reader, &custom.html, &custom.body) {
+            (Reader::Grpc, ..) => (None, [code, ": ", &self.detail].concat().into_bytes()),
+            (Reader::Browser, Some(page), _) => {
+                (Some("text/html; charset=utf-8"), template::html(page, &values).into_bytes())
             }
-            None => (
+            (.., Some(body)) => {
+                (Some("application/json"), template::json(body, &values).into_bytes())
+            }
+            (.., None) => (
                 Some("application/problem+json"),
                 self.document(custom, status, code, definition.title),
             ),
         };
 
         let mut headers = Headers::preallocated();
+        let is_page = reader == Reader::Browser && custom.html.is_some();
         let mut push_default = |name: &str, value: &[u8]| {
-            if !custom.headers.contains_key(name) {
+            if !custom.headers.contains_key(name) || (is_page && name == "content-type") {
                 headers.push(name, value);
             }
         };
@@ -109,14 +162,37 @@ impl Problem {
         if let Some((_, Some(location))) = &self.original {
             push_default("location", location);
         }
-        headers.extend(&custom.headers);
+        for (name, value) in &custom.headers {
+            // The config's Content-Type is that of its `body`.
+            if is_page && name == "content-type" {
+                continue;
+            }
+            // Braces in the headers of other errors have always been plain text.
+            if self.by_limit.is_none() {
+                headers.push(name, value);
+            } else if let Some(filled) = template::header(value, &values) {
+                headers.push(name, filled);
+            }
+        }
         Reply {
             status,
             headers,
             body,
-            grpc_status: is_grpc.then_some(definition.grpc_status as u32),
+            grpc_status: (reader == Reader::Grpc).then_some(definition.grpc_status as u32),
             details: definition.details,
         }
+    }
+
+    fn filling(&self, placeholder: &str, code: &str) -> Option<Filling> {
+        let text = match placeholder {
+            "code" => code,
+            "title" => self.reason.definition().title,
+            "detail" => &self.detail,
+            "first_seen" => self.first_seen(),
+            "first_request_id" => self.first_request_id(),
+            _ => return self.by_limit.as_ref()?.figures.filling(placeholder),
+        };
+        Some(Filling::Text(text.to_owned()))
     }
 
     fn first_seen(&self) -> &str {
@@ -157,31 +233,5 @@ impl Problem {
             first_request_id: self.first_request_id(),
         };
         serde_json::to_vec(&document).unwrap_or_default()
-    }
-}
-
-/// Replaces placeholders in one pass, so that a value is never taken for a placeholder itself.
-fn fill(template: &str, values: &[(&str, &str)]) -> String {
-    let mut filled = String::with_capacity(template.len() + 128);
-    let mut rest = template;
-    while let Some(brace) = rest.find('{') {
-        filled.push_str(&rest[..brace]);
-        rest = &rest[brace..];
-        let (placeholder, value) =
-            values.iter().copied().find(|(name, _)| rest.starts_with(name)).unwrap_or(("{", "{"));
-        let quoted = serde_json::Value::from(value).to_string();
-        filled.push_str(&quoted[1..quoted.len() - 1]);
-        rest = &rest[placeholder.len()..];
-    }
-    filled + rest
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_value_stays_text_inside_a_template() {
-        let values = [("{code}", "a\"b"), ("{title}", "{code}"), ("{detail}", "\n")];
-        let filled = super::fill(r#"{"e":{"m":"{code} {title}{detail}{other}"}}"#, &values);
-        assert_eq!(filled, r#"{"e":{"m":"a\"b {code}\n{other}"}}"#);
     }
 }

@@ -62,6 +62,8 @@ reasons! {
     ResponseUnavailable("idempotency-response-unavailable", 410, FailedPrecondition, Keyed, "The answer cannot be repeated"),
     /// A body that the filter holds arrived more slowly than `body_timeout` allows.
     BodyTimeout("body-timeout", 408, DeadlineExceeded, Any, "The body did not arrive in time"),
+    /// A limit has refused this client so often that it now refuses it outright for a while.
+    Banned("banned", 429, ResourceExhausted, Any, "Banned for a while"),
 }
 
 /// One row of the table: a reason before a config's `errors` changes anything.
@@ -115,6 +117,7 @@ impl Reason {
             violated: Vec::new(),
             original: None,
             first: None,
+            by_limit: None,
         }
     }
 }

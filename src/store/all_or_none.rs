@@ -3,22 +3,22 @@
 //! One Redis server does that in a script. Where there is no transaction across keys, [`CheckThenUndo`]
 //! does it in steps. A request whose limits are in two backends is undone by the same rules.
 
-use super::charge::{Action, Charge, Counted};
+use super::counter_command::{Action, Counted, CounterCommand};
 use crate::rate_limit::LimitStatus;
 
 /// Whether a request's `Spend`s went through: none of them found its counter short.
-pub fn is_admitted(charges: &[Charge], counted: &[Counted]) -> bool {
-    !charges.iter().zip(counted).any(|(charge, counted)| is_refusal(charge.action, counted))
+pub(super) fn is_admitted(commands: &[CounterCommand], counted: &[Counted]) -> bool {
+    !commands.iter().zip(counted).any(|(command, counted)| is_refusal(command.action, counted))
 }
 
-pub(super) fn is_refusal(action: Action, counted: &Counted) -> bool {
+pub(crate) fn is_refusal(action: Action, counted: &Counted) -> bool {
     action == Action::Spend && counted.is_ok_and(|status| !status.fits())
 }
 
-/// The refund that undoes an action of an admitted request, if that action took units.
-pub(super) fn refund_for(action: Action, counted: &Counted) -> Option<Action> {
+/// The refund that undoes a command of an admitted request, if it `spends` and took units.
+pub(super) fn refund_for(spends: bool, counted: &Counted) -> Option<Action> {
     match counted {
-        Ok(status) if action.spends() && status.fits() => Some(Action::Refund(status.at)),
+        Ok(status) if spends && status.fits() => Some(Action::Refund(status.at)),
         _ => None,
     }
 }
@@ -39,7 +39,7 @@ pub(super) fn after_undo(spent: LimitStatus, refunded: Counted) -> LimitStatus {
 ///
 /// It does no I/O. The backend carries out each [step](Self::next_step) and [records](Self::record) the result.
 pub(super) struct CheckThenUndo<'a> {
-    charges: &'a [Charge<'a>],
+    commands: &'a [CounterCommand<'a>],
     counted: Vec<Counted>,
     stage: Stage,
 }
@@ -65,20 +65,20 @@ impl<'a> CheckThenUndo<'a> {
     }
 
     /// `checked` has the result of [`Self::checking`] for each charge.
-    pub(super) fn new(charges: &'a [Charge<'a>], checked: Vec<Counted>) -> Self {
+    pub(super) fn new(commands: &'a [CounterCommand<'a>], checked: Vec<Counted>) -> Self {
         let stage =
-            if is_admitted(charges, &checked) { Stage::Spending { next: 0 } } else { Stage::Done };
-        Self { charges, counted: checked, stage }
+            if is_admitted(commands, &checked) { Stage::Spending { next: 0 } } else { Stage::Done };
+        Self { commands, counted: checked, stage }
     }
 
     /// The index of a charge, and the action to carry out on its counter.
     pub(super) fn next_step(&self) -> Option<(usize, Action)> {
         match self.stage {
-            Stage::Spending { next } => (next..self.charges.len())
-                .map(|index| (index, self.charges[index].action))
-                .find(|(index, action)| action.spends() && self.counted[*index].is_ok()),
+            Stage::Spending { next } => (next..self.commands.len())
+                .find(|index| self.commands[*index].spends() && self.counted[*index].is_ok())
+                .map(|index| (index, self.commands[index].action)),
             Stage::Undoing { next, refused } => (next..refused).find_map(|index| {
-                Some((index, refund_for(self.charges[index].action, &self.counted[index])?))
+                Some((index, refund_for(self.commands[index].spends(), &self.counted[index])?))
             }),
             Stage::Done => None,
         }
@@ -92,7 +92,7 @@ impl<'a> CheckThenUndo<'a> {
             }
             Stage::Spending { .. } | Stage::Done => {
                 self.counted[index] = result;
-                self.stage = if is_refusal(self.charges[index].action, &result) {
+                self.stage = if is_refusal(self.commands[index].action, &result) {
                     Stage::Undoing { next: 0, refused: index }
                 } else {
                     Stage::Spending { next: index + 1 }

@@ -1,15 +1,15 @@
 //! The contract that every backend keeps. `tests/sim/stores` holds each to it.
 
-use super::charge::{Charge, Counted};
+use super::counter_command::{Counted, CounterCommand};
 use crate::executor::Eventually;
 use crate::idempotency::{Command, Found, Operation, StoredResponse};
 use crate::policy::Failure;
 
 /// A place for counters and records. It reports a failure, and leaves the policy to its caller.
 pub(super) trait Backend {
-    /// Carries out a request's charges, and returns one result for each. If a `Spend` does not
+    /// Carries out a request's commands on counters, and returns one result for each. If a `Spend` does not
     /// fit, nothing stays spent. A counter that fails does not stop the others.
-    fn count<'a>(&'a self, charges: &'a [Charge<'a>]) -> Eventually<'a, Vec<Counted>>;
+    fn carry_out<'a>(&'a self, commands: &'a [CounterCommand<'a>]) -> Eventually<'a, Vec<Counted>>;
 
     /// Carries out one command on one record, atomically.
     fn apply<'a>(

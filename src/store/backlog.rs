@@ -103,7 +103,7 @@ impl Store {
         let is_taken = self.apply_in_background(Place::Primary, operation, command).await.is_ok();
         let now = self.executor.now();
         if is_taken || now.saturating_sub(write.since) >= GIVE_UP_AFTER {
-            self.end_lease(operation);
+            self.end_lease(operation.owner);
         } else {
             let size = write.memory.as_ref().map_or(0, Reservation::bytes);
             write.not_before = now + size / RESEND_RATE;

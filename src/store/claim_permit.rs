@@ -168,7 +168,7 @@ impl Session<'_> {
                 }
                 self.store.write_later(operation, command);
             }
-            _ => self.store.end_lease(&operation),
+            _ => self.store.end_lease(operation.owner),
         }
     }
 }

@@ -10,11 +10,13 @@
 mod all_or_none;
 mod backend;
 mod backlog;
-mod charge;
+mod blocks;
 mod claim_permit;
+mod counter_command;
 mod leases;
 mod limit_checks;
 mod limit_permit;
+mod open_charges;
 pub mod redis;
 mod sealing;
 mod session;
@@ -23,13 +25,15 @@ pub mod shared;
 use std::cell::Cell;
 use std::rc::Rc;
 
-pub use all_or_none::is_admitted;
-pub use charge::{Action, Charge, Counted};
+pub(crate) use all_or_none::is_refusal;
 pub(crate) use claim_permit::{Claim, ClaimPermit, Completion};
+pub use counter_command::{Action, Counted, CounterCommand};
 pub(crate) use limit_checks::{LimitCheck, LimitChecks};
-pub(crate) use limit_permit::{LimitPermit, Settlement};
+pub(crate) use limit_permit::{LimitPermit, Reset, Settlement};
 pub(crate) use session::Session;
 
+#[doc(hidden)]
+pub use crate::compat::counters::{Charge, is_admitted};
 pub use crate::policy::{Failure, OnFailure};
 
 use crate::buffer_budget::BufferBudget;
@@ -37,6 +41,7 @@ use crate::config::Config;
 use crate::executor::Executor;
 use crate::idempotency::{Command, Found, Operation};
 use crate::metrics::Metrics;
+use crate::rate_limit::Limit;
 use backend::{Backend, Urgency};
 use backlog::Backlog;
 use leases::Leases;
@@ -49,7 +54,7 @@ use shared::{KeyValue, Shared};
 pub enum Place {
     /// The configured store.
     Primary,
-    /// This proxy's shared data, standing in for Redis.
+    /// This proxy's shared data, standing in for Redis, or for a limit that is kept out of it.
     Local,
 }
 
@@ -70,6 +75,8 @@ pub struct Store {
     executor: Rc<Executor>,
     metrics: Rc<Metrics>,
     buffers: BufferBudget,
+    /// The config's, for leases that outlast a borrow of it.
+    limits: Vec<Rc<Limit>>,
     leases: Leases,
     backlog: Backlog,
     sealing: Sealing,
@@ -97,6 +104,7 @@ impl Store {
             executor,
             metrics,
             buffers,
+            limits: config.limits.clone(),
             leases: Leases::default(),
             backlog: Backlog::default(),
             sealing: Sealing::new(config),
@@ -115,9 +123,9 @@ impl Store {
         self.is_remote() && !self.primary.is_short_circuited()
     }
 
-    /// Carries out a request's charges, spending on all of its limits or on none.
-    pub async fn count(&self, place: Place, charges: &[Charge<'_>]) -> Vec<Counted> {
-        let counted = self.backend(place).count(charges).await;
+    /// Carries out a request's commands, spending on all of its limits or on none.
+    pub async fn carry_out(&self, place: Place, commands: &[CounterCommand<'_>]) -> Vec<Counted> {
+        let counted = self.backend(place).carry_out(commands).await;
         if let Some(failure) = counted.iter().find_map(|counted| counted.err()) {
             self.metrics.store_failed(failure);
         }
@@ -153,7 +161,7 @@ impl Store {
         self.primary.maintain();
     }
 
-    /// A token that no other claim has, on this worker or another.
+    /// A token that no other claim or slot has, on this worker or another.
     pub(crate) fn new_owner(&self) -> u64 {
         self.next_owner.replace(self.next_owner.get().wrapping_add(1))
     }

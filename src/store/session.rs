@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::Store;
+use super::counter_command::{Counted, CounterCommand};
+use super::{Place, Store};
 
 pub(crate) struct Session<'a> {
     pub(super) store: &'a Rc<Store>,
@@ -20,6 +21,19 @@ impl<'a> Session<'a> {
     /// In a debug build, such as the simulator's, checks that the request has left no permit.
     pub(crate) fn assert_settled(&self) {
         debug_assert_eq!(self.open_permits.get(), 0, "a request ends with a permit unsettled");
+    }
+
+    /// Carries out commands that are never sent again, as giving back twice would let a request too
+    /// many through. There are no results if Redis has already been silent.
+    pub(super) async fn try_once(
+        &self,
+        place: Place,
+        commands: &[CounterCommand<'_>],
+    ) -> Vec<Counted> {
+        if commands.is_empty() || (place == Place::Primary && self.is_down()) {
+            return Vec::new();
+        }
+        self.store.carry_out(place, commands).await
     }
 
     pub(super) fn is_down(&self) -> bool {

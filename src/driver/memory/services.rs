@@ -33,6 +33,11 @@ impl KeyValue for Machine {
         self.now.get()
     }
 
+    /// Virtual time starts at the Unix epoch.
+    fn unix_time(&self) -> Option<Millis> {
+        Some(self.now.get())
+    }
+
     /// The same in every run, so that a run can be repeated.
     fn random(&self) -> u64 {
         SipHasher13::new().hash(&self.draws.replace(self.draws.get() + 1).to_le_bytes())
@@ -71,6 +76,11 @@ impl MetricSink for Machine {
             MetricKind::Gauge => metric.value = value,
             MetricKind::Counter | MetricKind::Histogram => metric.value += value,
         }
+    }
+
+    fn shift(&self, id: u32, change: i64) {
+        let metric = &mut self.metrics.borrow_mut()[id as usize];
+        metric.value = metric.value.saturating_add_signed(change);
     }
 }
 

@@ -123,8 +123,11 @@ impl Stream for MemoryStream {
         wire.close();
     }
 
-    fn send(&self) {
+    fn send(&self, own: &Headers) {
         let wire = &mut *self.wire.borrow_mut();
+        if let Some(Frame::Headers { headers, .. }) = wire.held_request.first_mut() {
+            *headers = headers.replaced_by(own);
+        }
         wire.phase = Phase::Sent;
         wire.to_upstream.append(&mut wire.held_request);
     }
@@ -178,7 +181,7 @@ impl Stream for MemoryStream {
 
     async fn start_call(
         &self,
-        head: &Head,
+        headers: &Headers,
         body: Vec<u8>,
         rule: &Detach,
     ) -> Result<Promise<CallResult>, NoCall> {
@@ -186,7 +189,7 @@ impl Stream for MemoryStream {
         let (result, has_ended) = (call.result.clone(), call.has_ended.clone());
         let mut wire = self.wire.borrow_mut();
         (wire.call, wire.is_detached) = (Some(call), true);
-        wire.to_upstream.push(Frame::Headers { headers: head.headers.clone(), is_last: false });
+        wire.to_upstream.push(Frame::Headers { headers: headers.clone(), is_last: false });
         wire.to_upstream.push(Frame::Data { bytes: body, is_last: true });
 
         let (wire, executor, timeout) = (self.wire.clone(), self.executor.clone(), rule.timeout);
@@ -202,11 +205,13 @@ impl Stream for MemoryStream {
     async fn start_routed_call(
         &self,
         head: &Head,
+        own: &Headers,
         body: Vec<u8>,
         rule: &Detach,
     ) -> Result<RoutedCall, Undetached> {
+        let headers = head.headers.replaced_by(own);
         let result =
-            self.start_call(head, body, rule).await.map_err(|NoCall| Undetached::NotSent)?;
+            self.start_call(&headers, body, rule).await.map_err(|NoCall| Undetached::NotSent)?;
         Ok(RoutedCall { result, deadline: None })
     }
 }

@@ -49,8 +49,9 @@ impl Worker {
     }
 
     /// Takes the headers of a request. With `is_last`, it has no body.
-    pub fn begin(&self, headers: Headers, is_last: bool, properties: Properties) -> Exchange {
+    pub fn begin(&self, mut headers: Headers, is_last: bool, properties: Properties) -> Exchange {
         let executor = self.0.executor.clone();
+        self.0.engine.remove_forged_report(&mut headers);
         let stream = Rc::new(MemoryStream::new(headers.clone(), is_last, properties, executor));
         let task = Task::new(serve(self.0.clone(), stream.clone(), Head::new(headers)));
         Exchange::start(self.0.clone(), stream, task)
@@ -111,7 +112,7 @@ async fn serve(thread: Rc<Thread>, stream: Rc<MemoryStream>, head: Head) {
         match Matched::find(&thread.engine.config, head) {
             Some(matched) => engine::run(&thread.engine, &*stream, &matched).await,
             None => {
-                stream.send();
+                stream.send(&Headers::default());
                 stream.deliver();
             }
         }

@@ -91,6 +91,13 @@ impl WasmStream {
             _ => {}
         }
         if self.gate.get() == Gate::Open {
+            // Nothing is held back any more, but a slot or a reservation may wait for the end.
+            if self.response_body.borrow().is_passing() {
+                self.response_body.borrow_mut().on_chunk(size, ended, read);
+                if self.response_body.borrow().is_whole() {
+                    self.poll(task);
+                }
+            }
             return Next::Continue;
         }
         // A callback ends the pause before it, and brings the paused bytes again.

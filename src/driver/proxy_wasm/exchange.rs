@@ -19,7 +19,11 @@ pub struct Exchange {
 impl Exchange {
     /// Handles a request's headers. Without an exchange, the request is none of our business.
     pub fn begin(worker: &Rc<Worker>, id: StreamId, ended: bool) -> Option<(Self, Next)> {
-        let head = Head::new(worker.platform().headers(id, Side::Request));
+        let mut headers = worker.platform().headers(id, Side::Request);
+        if let Some(name) = worker.engine.remove_forged_report(&mut headers) {
+            worker.platform().set_header(id, Side::Request, name.as_bytes(), None);
+        }
+        let head = Head::new(headers);
         let declared = head.headers.content_length();
         let new_stream = || Rc::new(WasmStream::new(worker.clone(), id, declared, ended));
         let matched = Matched::find(&worker.engine.config, head);

@@ -40,6 +40,8 @@ pub trait Platform: SharedData + Streams {
     fn define_metric(&self, kind: MetricKind, name: &str) -> u32;
     /// Adds to a counter, sets a gauge or samples a histogram.
     fn record_metric(&self, kind: MetricKind, id: u32, value: u64);
+    /// Adds to a gauge, or takes from it.
+    fn shift_gauge(&self, _id: u32, _change: i64) {}
 }
 
 /// The key-value space that all workers of one proxy share. It has no delete.
@@ -92,6 +94,10 @@ pub trait Streams {
     fn is_latched(&self, stream: StreamId) -> bool;
     /// Has the latch let the request go.
     fn unlatch(&self, stream: StreamId);
+    /// The same, after the latch has set these headers on the request.
+    fn unlatch_with(&self, stream: StreamId, _headers: &Headers) {
+        self.unlatch(stream);
+    }
 
     /// Asks the relay to hold the request behind the router. Once the request has its connection
     /// there, call [`Worker::on_routed`](super::Worker::on_routed).

@@ -61,11 +61,12 @@ impl WasmStream {
     pub(super) async fn call_by_route(
         &self,
         sent: &Headers,
+        own: &Headers,
         body: Vec<u8>,
         rule: &Detach,
     ) -> Result<RoutedCall, Undetached> {
         let sent_at = self.worker.executor().now();
-        let routed = self.send_to_relay().await?;
+        let routed = self.send_to_relay(own).await?;
         if !is_fit(sent, &routed.headers, body.len()) {
             self.platform().release_relay(self.id);
             return Err(Undetached::Unfit);
@@ -112,12 +113,12 @@ impl WasmStream {
     }
 
     /// Returns a report only in a root callback, so that the call starts before the stream can end.
-    async fn send_to_relay(&self) -> Result<Routed, Undetached> {
+    async fn send_to_relay(&self, own: &Headers) -> Result<Routed, Undetached> {
         let (relayed, report) = (&self.worker.relayed, Promise::default());
         relayed.awaited.borrow_mut().insert(self.id, report.clone());
         self.has_asked_relay.set(true);
         self.platform().ask_relay(self.id);
-        self.send();
+        self.send(own);
         let has_ended = || !matches!(*self.phase.borrow(), Phase::Sent);
         let routed = unless(until(has_ended), async {
             let routed = report.await;

@@ -64,6 +64,10 @@ impl KeyValue for Hostcalls {
         self.0.now()
     }
 
+    fn unix_time(&self) -> Option<Millis> {
+        self.0.unix_time()
+    }
+
     fn random(&self) -> u64 {
         self.0.random()
     }
@@ -87,5 +91,9 @@ impl MetricSink for Hostcalls {
 
     fn record(&self, kind: MetricKind, id: u32, value: u64) {
         self.0.record_metric(kind, id, value);
+    }
+
+    fn shift(&self, id: u32, change: i64) {
+        self.0.shift_gauge(id, change);
     }
 }

@@ -171,10 +171,16 @@ impl Stream for WasmStream {
         }
     }
 
-    fn send(&self) {
+    fn send(&self, own: &Headers) {
         match self.phase.replace(Phase::Sent) {
-            Phase::Latched => self.platform().unlatch(self.id),
-            _ => self.open_gate(Side::Request),
+            Phase::Latched if own.is_empty() => self.platform().unlatch(self.id),
+            Phase::Latched => self.platform().unlatch_with(self.id, own),
+            _ => {
+                for (name, value) in own.iter() {
+                    self.platform().set_header(self.id, Side::Request, name, Some(value));
+                }
+                self.open_gate(Side::Request);
+            }
         }
     }
 
@@ -237,11 +243,11 @@ impl Stream for WasmStream {
 
     async fn start_call(
         &self,
-        head: &Head,
+        headers: &Headers,
         body: Vec<u8>,
         rule: &Detach,
     ) -> Result<Promise<CallResult>, NoCall> {
-        let request = Message { headers: detach::headers(&head.headers, rule), body };
+        let request = Message { headers: detach::headers(headers, rule), body };
         let (calls, timeout) = (&self.worker.calls, detach::callout_timeout(rule));
         calls
             .start(&rule.envoy_cluster, request, timeout, evidence::call_result)
@@ -252,9 +258,10 @@ impl Stream for WasmStream {
     async fn start_routed_call(
         &self,
         head: &Head,
+        own: &Headers,
         body: Vec<u8>,
         rule: &Detach,
     ) -> Result<RoutedCall, Undetached> {
-        self.call_by_route(&head.headers, body, rule).await
+        self.call_by_route(&head.headers, own, body, rule).await
     }
 }

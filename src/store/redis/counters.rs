@@ -11,7 +11,7 @@ use super::scripts::{self, Call, Scripts};
 use crate::executor::Promise;
 use crate::policy::Failure;
 use crate::store::all_or_none::{CheckThenUndo, is_refusal, refund_for};
-use crate::store::charge::{Action, Charge, Counted};
+use crate::store::counter_command::{Action, Counted, CounterCommand};
 
 /// After this many tries that came too late, a charge goes with no deadline.
 const TRIES_WITH_DEADLINE: u64 = 2;
@@ -46,22 +46,22 @@ impl Counters {
         self.refusals.forget_old(self.channel.executor.now());
     }
 
-    pub(super) async fn count(&self, charges: &[Charge<'_>]) -> Vec<Counted> {
-        let (call, asked) = (self.scripts.limits(charges), self.channel.executor.now());
+    pub(super) async fn count(&self, commands: &[CounterCommand<'_>]) -> Vec<Counted> {
+        let (call, asked) = (self.scripts.counters(commands), self.channel.executor.now());
         if let Some(counted) = self.refusals.recall(&call, asked) {
             return counted;
         }
-        let together = if self.is_sharded.get() && charges.len() > 1 {
+        let together = if self.is_sharded.get() && commands.len() > 1 {
             Err(Failed::CrossSlot)
         } else {
-            self.count_together(&call, charges).await
+            self.count_together(&call, commands).await
         };
         let counted = match together {
             Ok(counted) => counted,
-            Err(Failed::CrossSlot) => Box::pin(self.count_apart(charges)).await,
-            Err(failed) => vec![Err(failed.into()); charges.len()],
+            Err(Failed::CrossSlot) => Box::pin(self.count_apart(commands)).await,
+            Err(failed) => vec![Err(failed.into()); commands.len()],
         };
-        self.refusals.remember(call, charges, &counted, asked..self.channel.executor.coarse_now());
+        self.refusals.remember(call, commands, &counted, asked..self.channel.executor.coarse_now());
         counted
     }
 
@@ -70,7 +70,7 @@ impl Counters {
     async fn count_together(
         &self,
         call: &Call,
-        charges: &[Charge<'_>],
+        commands: &[CounterCommand<'_>],
     ) -> Result<Vec<Counted>, Failed> {
         let Channel { config, executor, clock, .. } = &*self.channel;
         let began = executor.coarse_now();
@@ -82,7 +82,7 @@ impl Counters {
             }
             let reply = match self.link.send(call).await {
                 Err(Failed::Overdue(late)) => {
-                    self.refund_if_charged(late, charges);
+                    self.refund_if_charged(late, commands);
                     return Err(Failed::With(Failure::Unreachable));
                 }
                 reply => reply?,
@@ -91,66 +91,71 @@ impl Counters {
                 clock.learn(time, asked..executor.coarse_now());
             }
             if !scripts::is_too_late(&reply) {
-                return Ok(self.read(&reply, charges));
+                return Ok(self.read(&reply, commands));
             }
         }
         Err(Failed::With(Failure::Error))
     }
 
-    fn read(&self, reply: &Value, charges: &[Charge]) -> Vec<Counted> {
-        scripts::counted(reply, charges.len(), |index, why| {
-            let name = &charges[index].limit.name;
+    fn read(&self, reply: &Value, commands: &[CounterCommand]) -> Vec<Counted> {
+        scripts::counted(reply, commands.len(), |index, why| {
+            let name = &commands[index].limit.name;
             self.link.report(&format!("a counter of the limit \"{name}\" is unreadable: {why}"));
         })
     }
 
     /// For a charge that met its deadline, but whose reply did not.
-    fn refund_if_charged(&self, late: Promise<Option<Value>>, charges: &[Charge]) {
-        let describe = |it: &Charge| (self.scripts.counter_key(it), it.budget, it.action);
-        let charges: Vec<_> = charges.iter().map(describe).collect();
+    fn refund_if_charged(&self, late: Promise<Option<Value>>, commands: &[CounterCommand]) {
+        if !commands.iter().any(CounterCommand::spends) {
+            return;
+        }
+        let describe = |it: &CounterCommand| {
+            (self.scripts.counter_key(it), it.budget, it.terms, it.action, it.spends())
+        };
+        let commands: Vec<_> = commands.iter().map(describe).collect();
         let (scripts, background) = (self.scripts.clone(), self.background.clone());
         self.channel.executor.spawn(async move {
             let Some(reply) = late.await else { return };
-            let counted = scripts::counted(&reply, charges.len(), |_, _| ());
-            let results = || charges.iter().zip(&counted);
-            if results().any(|((_, _, action), counted)| is_refusal(*action, counted)) {
+            let counted = scripts::counted(&reply, commands.len(), |_, _| ());
+            let results = || commands.iter().zip(&counted);
+            if results().any(|((.., action, _), counted)| is_refusal(*action, counted)) {
                 return;
             }
-            for ((key, budget, action), counted) in results() {
-                if let Some(Action::Refund(at)) = refund_for(*action, counted) {
-                    background.send(scripts.refund(key, budget, at));
+            for ((key, budget, terms, _, spends), counted) in results() {
+                if let Some(Action::Refund(at)) = refund_for(*spends, counted) {
+                    background.send(scripts.refund(key, budget, *terms, at));
                 }
             }
         });
     }
 
     /// Shards have no transaction across keys.
-    async fn count_apart(&self, charges: &[Charge<'_>]) -> Vec<Counted> {
+    async fn count_apart(&self, commands: &[CounterCommand<'_>]) -> Vec<Counted> {
         if !self.is_sharded.replace(true) {
             log::warn!(
                 "Redis is a cluster, so a request's limits are now counted one by one; set store.redis.sharded"
             );
         }
-        let check = |charge: &Charge| {
-            let action = CheckThenUndo::checking(charge.action);
-            self.link.send(self.scripts.limits(&[Charge { action, ..*charge }]))
+        let check = |command: &CounterCommand| {
+            let action = CheckThenUndo::checking(command.action);
+            self.link.send(self.scripts.counters(&[CounterCommand { action, ..*command }]))
         };
         // All are sent before any is awaited.
-        let replies: Vec<_> = charges.iter().map(check).collect();
-        let mut checked = Vec::with_capacity(charges.len());
-        for (charge, reply) in charges.iter().zip(replies) {
+        let replies: Vec<_> = commands.iter().map(check).collect();
+        let mut checked = Vec::with_capacity(commands.len());
+        for (command, reply) in commands.iter().zip(replies) {
             let reply = reply.await.map_err(Failure::from);
-            checked.push(reply.and_then(|reply| self.read(&reply, &[*charge])[0]));
+            checked.push(reply.and_then(|reply| self.read(&reply, &[*command])[0]));
         }
-        let mut plan = CheckThenUndo::new(charges, checked);
+        let mut plan = CheckThenUndo::new(commands, checked);
         while let Some((index, action)) = plan.next_step() {
-            plan.record(index, self.count_one(&charges[index], action).await);
+            plan.record(index, self.count_one(&commands[index], action).await);
         }
         plan.finish()
     }
 
-    async fn count_one(&self, charge: &Charge<'_>, action: Action) -> Counted {
-        let charges = [Charge { action, ..*charge }];
-        self.count_together(&self.scripts.limits(&charges), &charges).await?[0]
+    async fn count_one(&self, command: &CounterCommand<'_>, action: Action) -> Counted {
+        let commands = [CounterCommand { action, ..*command }];
+        self.count_together(&self.scripts.counters(&commands), &commands).await?[0]
     }
 }

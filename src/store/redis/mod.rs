@@ -19,7 +19,7 @@ mod silence;
 use std::rc::Rc;
 
 use super::backend::{Backend, Urgency};
-use super::charge::{Charge, Counted};
+use super::counter_command::{Counted, CounterCommand};
 use crate::executor::{Eventually, Executor};
 use crate::idempotency::{Command, Found, Operation, StoredResponse};
 use crate::metrics::Metrics;
@@ -94,14 +94,14 @@ impl Redis {
         scripts::found(reply).ok_or(Failure::Error)
     }
 
-    pub async fn count(&self, charges: &[Charge<'_>]) -> Vec<Counted> {
-        self.counters.count(charges).await
+    pub async fn carry_out(&self, commands: &[CounterCommand<'_>]) -> Vec<Counted> {
+        self.counters.count(commands).await
     }
 }
 
 impl Backend for Redis {
-    fn count<'a>(&'a self, charges: &'a [Charge<'a>]) -> Eventually<'a, Vec<Counted>> {
-        Eventually::later(self.count(charges))
+    fn carry_out<'a>(&'a self, commands: &'a [CounterCommand<'a>]) -> Eventually<'a, Vec<Counted>> {
+        Eventually::later(self.carry_out(commands))
     }
 
     fn apply<'a>(

@@ -8,7 +8,8 @@ use siphasher::sip128::SipHasher13;
 
 use super::scripts::Call;
 use crate::Millis;
-use crate::store::charge::{Action, Charge, Counted};
+use crate::rate_limit::Terms;
+use crate::store::counter_command::{Action, Counted, CounterCommand};
 
 /// Short, so that deleting a counter by hand takes effect soon.
 const MAX_AGE: Millis = 5000;
@@ -31,33 +32,37 @@ impl Refusals {
     pub(super) fn remember(
         &self,
         call: Call,
-        charges: &[Charge],
+        commands: &[CounterCommand],
         counted: &[Counted],
         took: Range<Millis>,
     ) {
         let spends = || {
-            let spends =
-                charges.iter().zip(counted).filter(|(charge, _)| charge.action == Action::Spend);
-            spends.filter_map(|(charge, counted)| Some((charge, counted.ok()?)))
+            // A strike that finds a ban changes nothing, like any other refusal.
+            let spends = commands
+                .iter()
+                .zip(counted)
+                .filter(|(it, _)| matches!(it.action, Action::Spend | Action::Strike));
+            spends.filter_map(|(command, counted)| Some((command, counted.ok()?)))
         };
         let refusing = || spends().filter(|(_, status)| !status.fits());
         let mut refusals = self.0.borrow_mut();
         let Some(wait) = refusing().map(|(_, status)| status.wait).max() else {
             // A counter that is used up may make a remembered wait too short.
-            for (charge, _) in spends().filter(|(charge, it)| it.remaining < charge.budget.cost) {
-                let used_up = counter(charge);
+            for (command, _) in spends().filter(|(command, it)| it.remaining < command.budget.cost)
+            {
+                let used_up = counter(command);
                 refusals.values_mut().for_each(|refusal| refusal.end_if_open(used_up));
             }
             return;
         };
-        // Another proxy may give units back at any moment.
-        let is_certain = refusing().all(|(charge, _)| !charge.limit.gives_back())
+        let is_certain = refusing().all(|(command, _)| !may_end_early(command))
+            && commands.iter().all(is_worth_remembering)
             && counted.iter().all(Result::is_ok);
         if is_certain && refusals.len() < MAX_REFUSALS {
             let open = spends().filter(|(_, status)| status.fits());
             let refusal = Refusal {
                 counted: counted.to_vec(),
-                open: open.map(|(charge, _)| counter(charge)).collect(),
+                open: open.map(|(command, _)| counter(command)).collect(),
                 holds: took.end..took.start + wait.min(MAX_AGE),
             };
             refusals.insert(call.arguments, refusal);
@@ -84,7 +89,20 @@ impl Refusal {
     }
 }
 
+/// Whether another proxy may lift this counter's refusal at any moment.
+fn may_end_early(command: &CounterCommand) -> bool {
+    match command.terms {
+        Terms::Ban(_) => command.limit.is_reset,
+        _ => command.limit.gives_back(),
+    }
+}
+
+/// A call with a holder never comes again. A pause may begin or grow, and make the wait too short.
+fn is_worth_remembering(command: &CounterCommand) -> bool {
+    !matches!(command.terms, Terms::Holder(_) | Terms::Pause)
+}
+
 /// Needs no secret: a collision costs one round trip.
-fn counter(charge: &Charge) -> u64 {
-    SipHasher13::new_with_keys(charge.limit.index as u64, 0).hash(charge.identity.as_bytes()).h1
+fn counter(command: &CounterCommand) -> u64 {
+    SipHasher13::new_with_keys(command.limit.index as u64, 0).hash(command.identity.as_bytes()).h1
 }

@@ -17,6 +17,9 @@ use crate::idempotency::Digest;
 pub const LIMITS: &str = concat!(
     include_str!("lua/sliding_window.lua"),
     include_str!("lua/token_bucket.lua"),
+    include_str!("lua/fixed_window.lua"),
+    include_str!("lua/concurrency.lua"),
+    include_str!("lua/block.lua"),
     // Last, because it calls the algorithms above.
     include_str!("lua/limits.lua"),
 );

@@ -11,11 +11,12 @@ mod demand;
 mod keyspace;
 mod records;
 mod sweep;
+mod wall_clock;
 
 use std::rc::Rc;
 
 use super::backend::{Backend, Urgency};
-use super::charge::{Charge, Counted};
+use super::counter_command::{Counted, CounterCommand};
 use crate::Millis;
 use crate::config::Config;
 use crate::executor::Eventually;
@@ -26,11 +27,14 @@ use accounts::MemoryAccounts;
 use bucket::{Entry, Pool};
 use demand::Demand;
 use keyspace::{Keyspace, Loaded};
+use wall_clock::WallClock;
 
 /// The key-value space that all workers of one proxy share. It has no delete.
 pub(crate) trait KeyValue {
     /// The clock of the entries' expiries, which all workers share too.
     fn now(&self) -> Millis;
+    /// The wall clock, if the host has one.
+    fn unix_time(&self) -> Option<Millis>;
     /// Random bits that no client can predict.
     fn random(&self) -> u64;
     /// A value and its version.
@@ -44,11 +48,13 @@ pub struct Shared {
     accounts: MemoryAccounts,
     /// By the index of each limit.
     pools: Vec<Pool>,
+    wall_clock: WallClock,
     metrics: Rc<Metrics>,
 }
 
 impl Shared {
     pub(crate) fn on(data: Rc<dyn KeyValue>, config: &Config, metrics: Rc<Metrics>) -> Self {
+        let wall_clock = WallClock::new(data.clone());
         let keyspace = Keyspace::open(data, &config.namespace, config.max_memory);
         let usable =
             config.max_memory.saturating_sub(keyspace.overhead()).max(config.max_memory / 2);
@@ -62,7 +68,7 @@ impl Shared {
             .iter()
             .map(|limit| Pool::of_limit(keyspace.hash(0, limit.name.as_bytes())))
             .collect();
-        let shared = Self { keyspace, accounts, pools, metrics };
+        let shared = Self { keyspace, accounts, pools, wall_clock, metrics };
         shared.check_sweep();
         shared.accounts.sync(&shared.keyspace);
         shared.accounts.sync_demands(&shared.keyspace);
@@ -108,8 +114,8 @@ impl Shared {
 }
 
 impl Backend for Shared {
-    fn count<'a>(&'a self, charges: &'a [Charge<'a>]) -> Eventually<'a, Vec<Counted>> {
-        Eventually::now(self.count(charges))
+    fn carry_out<'a>(&'a self, commands: &'a [CounterCommand<'a>]) -> Eventually<'a, Vec<Counted>> {
+        Eventually::now(self.carry_out(commands))
     }
 
     fn apply<'a>(

@@ -31,22 +31,22 @@ local function open_window(c, stored, now)
   c.state, c.spent, c.changed = log, spent, ahead > 0
 end
 
-local function update_window(c, spend, refund, now)
-  local log = c.state
-  if spend then
+local function update_window(c, take, give, now)
+  local log, charged_at = c.state, c.charged_at
+  if take > 0 then
     if #log == 0 or window_slot(c, log[#log - 1]) ~= window_slot(c, now) then
       log[#log + 1] = now
       log[#log + 1] = 0
     end
     -- A shared entry takes the time of its latest charge, so no unit is freed early.
-    log[#log - 1], log[#log] = now, log[#log] + c.cost
-    c.spent = c.spent + c.cost
-  elseif refund then
+    local units = math.min(take, 2 ^ 32 - 1 - log[#log])
+    log[#log - 1], log[#log], c.spent = now, log[#log] + units, c.spent + units
+  elseif give > 0 then
     -- Only the entry that holds the charge gives it back. Once that has expired, nothing does.
     local i = 1
-    while log[i] and log[i] < refund do i = i + 2 end
-    if log[i] and window_slot(c, log[i]) == window_slot(c, refund) then
-      local units = math.min(c.cost, log[i + 1])
+    while log[i] and log[i] < charged_at do i = i + 2 end
+    if log[i] and window_slot(c, log[i]) == window_slot(c, charged_at) then
+      local units = math.min(give, log[i + 1])
       log[i + 1], c.spent = log[i + 1] - units, c.spent - units
       if log[i + 1] == 0 then
         table.remove(log, i)

@@ -18,13 +18,16 @@ local function open_bucket(c, stored, now)
   c.state, c.changed = { now, debt, c.window, quota }, at > now
 end
 
-local function update_bucket(c, spend, refund, now)
+local function update_bucket(c, take, give, now)
   local debt, quota = c.state[2], c.state[4]
-  if spend then
-    debt, quota = debt + c.cost * c.window, c.quota
-  elseif refund then
+  if take > 0 then
+    debt, quota = math.min(debt + take * c.window, 2 ^ 52), c.quota
+  elseif c.action == 'settle' then
+    -- Units that were reserved and never used come back in full, however late.
+    debt = math.max(0, debt - give * c.window)
+  elseif give > 0 then
     -- What has refilled since the charge may have been this very charge, so it is not given twice.
-    local left = math.max(0, c.cost * c.window - math.max(0, now - refund) * quota)
+    local left = math.max(0, give * c.window - math.max(0, now - c.charged_at) * quota)
     debt = math.max(0, debt - left)
   end
   c.state[2], c.state[4] = debt, quota

@@ -3,32 +3,33 @@
 use super::{Call, Scripts};
 use crate::Millis;
 use crate::idempotency::digest;
-use crate::rate_limit::{Algorithm, Budget, LimitStatus};
+use crate::rate_limit::{Algorithm, Budget, LimitStatus, Terms};
 use crate::store::redis::resp::Value;
-use crate::store::{Action, Charge, Counted, Failure};
+use crate::store::{Action, Counted, CounterCommand, Failure};
 
 impl Scripts {
     /// The call that carries out a request's charges, all or none.
-    pub fn limits(&self, charges: &[Charge]) -> Call {
-        let mut call = Call::new(&self.limits, charges.len());
-        for charge in charges {
-            call.bytes(&self.counter_key(charge));
+    pub fn counters(&self, commands: &[CounterCommand]) -> Call {
+        let mut call = Call::new(&self.limits, commands.len());
+        for command in commands {
+            call.bytes(&self.counter_key(command));
         }
-        for charge in charges {
-            add_charge(&mut call, &charge.budget, charge.action);
+        for command in commands {
+            add_command(&mut call, &command.budget, command.terms, command.action);
         }
         call
     }
 
-    pub(crate) fn counter_key(&self, charge: &Charge) -> Vec<u8> {
-        let hash = digest(&[&[letter(charge.budget.algorithm)], charge.identity.as_bytes()]);
-        self.key(&["l:", &charge.limit.name, ":"], &hash)
+    pub(crate) fn counter_key(&self, command: &CounterCommand) -> Vec<u8> {
+        let letter = letter(command.budget.algorithm, command.terms);
+        let hash = digest(&[&[letter], command.identity.as_bytes()]);
+        self.key(&["l:", &command.limit.name, ":"], &hash)
     }
 
     /// Gives back the charge that was made to this counter at this time.
-    pub(crate) fn refund(&self, key: &[u8], budget: &Budget, at: Millis) -> Call {
+    pub(crate) fn refund(&self, key: &[u8], budget: &Budget, terms: Terms, at: Millis) -> Call {
         let mut call = Call::new(&self.limits, 1);
-        add_charge(call.bytes(key), budget, Action::Refund(at));
+        add_command(call.bytes(key), budget, terms, Action::Refund(at));
         call
     }
 }
@@ -37,8 +38,10 @@ impl Scripts {
 ///
 /// Part of the stored format: the letter is hashed into each counter's key, so changing one would
 /// reset that algorithm's counters.
-fn letter(algorithm: Algorithm) -> u8 {
+fn letter(algorithm: Algorithm, terms: Terms) -> u8 {
     match algorithm {
+        _ if matches!(terms, Terms::Ban(_)) => b'x',
+        _ if terms == Terms::Pause => b'p',
         Algorithm::SlidingWindow => b'w',
         Algorithm::TokenBucket => b'b',
         Algorithm::FixedWindow => b'f',
@@ -46,23 +49,36 @@ fn letter(algorithm: Algorithm) -> u8 {
     }
 }
 
-fn add_charge(call: &mut Call, budget: &Budget, action: Action) {
-    let (name, at) = match action {
-        Action::Spend => ("spend", 0),
-        Action::Shadow => ("shadow", 0),
-        Action::Peek => ("peek", 0),
-        Action::Refund(at) => ("refund", at),
-        Action::Reset => ("reset", 0),
+fn add_command(call: &mut Call, budget: &Budget, terms: Terms, action: Action) {
+    let (name, at, amount) = match action {
+        Action::Spend => ("spend", 0, 0),
+        Action::Shadow => ("shadow", 0, 0),
+        Action::Peek => ("peek", 0, 0),
+        Action::Refund(at) => ("refund", at, 0),
+        Action::Reset => ("reset", 0, 0),
+        Action::Settle { at, used } => ("settle", at, used),
+        Action::Renew => ("renew", 0, 0),
+        Action::Strike => ("strike", 0, 0),
+        Action::Pause(span) => ("pause", 0, span),
     };
-    // Charging twice errs on the safe side. Giving back twice would let a request too many through.
-    if matches!(action, Action::Refund(_) | Action::Reset) {
+    // Charging twice errs on the safe side. Giving back twice would let a request too many through,
+    // except for a slot, which is freed by its holder's name.
+    let gives_back = match action {
+        Action::Refund(_) => budget.algorithm != Algorithm::Concurrency,
+        Action::Settle { used, .. } => used < budget.cost,
+        _ => action == Action::Reset,
+    };
+    if gives_back {
         call.is_repeatable = false;
     }
+    let numbers =
+        [budget.quota, budget.capacity, budget.window, budget.cost, at, amount, terms.number()];
+    let sent = if amount == 0 && terms == Terms::None { &numbers[..5] } else { &numbers };
     // One argument for each limit: redis_proxy spends more on an argument than Lua on a match.
-    let mut argument = [name.as_bytes(), b" ", &[letter(budget.algorithm)]].concat();
-    for number in [budget.quota, budget.capacity, budget.window, budget.cost, at] {
+    let mut argument = [name.as_bytes(), b" ", &[letter(budget.algorithm, terms)]].concat();
+    for number in sent {
         argument.push(b' ');
-        argument.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        argument.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
     }
     call.bytes(&argument);
 }

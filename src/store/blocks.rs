@@ -1,0 +1,60 @@
+//! Begins bans and pauses.
+
+use super::counter_command::Action;
+use super::limit_checks::{LimitCheck, LimitChecks};
+use super::session::Session;
+use crate::Millis;
+use crate::rate_limit::Terms;
+
+impl LimitChecks<'_> {
+    /// Counts a strike towards each ban whose limit has refused the request, or would have.
+    pub(crate) async fn strike(&mut self, session: &Session<'_>) {
+        let is_short =
+            |it: &LimitCheck| it.action.spends() && it.status.is_some_and(|it| !it.fits());
+        for index in 0..self.checks.len() {
+            let ban = &self.checks[index];
+            let is_due = ban.is_ban()
+                && ban.status.is_some_and(|status| status.fits())
+                && self.checks.iter().any(|count| ban.covers(count) && is_short(count));
+            if !is_due {
+                continue;
+            }
+            let counted = session.try_once(ban.place, &[ban.command(Action::Strike)]).await;
+            let Some(&Ok(status)) = counted.first() else { continue };
+            if !status.fits() {
+                // The refusal was a remembered one, or another request has been faster.
+                self.checks[index].status = Some(status);
+            } else if status.reset > 0 {
+                session.store.metrics.banned(ban.limit);
+                self.wait_out_ban(index, status.reset);
+            }
+        }
+    }
+
+    /// The refusal that begins a ban is still the count's, but its wait must be the ban's.
+    fn wait_out_ban(&mut self, ban: usize, length: Millis) {
+        for index in 0..self.checks.len() {
+            if self.checks[ban].covers(&self.checks[index])
+                && let Some(status) = self.checks[index].status.as_mut().filter(|it| !it.fits())
+            {
+                (status.remaining, status.wait) = (0, status.wait.max(length));
+            }
+        }
+    }
+
+    /// Whether the upstream's status could pause some budget.
+    pub(crate) fn may_pause(&self) -> bool {
+        self.checks.iter().any(|check| check.terms == Terms::Pause)
+    }
+
+    /// The upstream has answered `status`, and asked for no call during `span`.
+    pub(crate) async fn pause(&self, status: u16, span: Millis, session: &Session<'_>) {
+        for check in &self.checks {
+            if check.terms == Terms::Pause && check.limit.pause_on.contains(status) {
+                let pause = check.command(Action::Pause(span.min(check.limit.max_pause)));
+                session.try_once(check.place, &[pause]).await;
+                session.store.metrics.paused(check.limit);
+            }
+        }
+    }
+}
