@@ -9,8 +9,10 @@ use onceward::config::{self, Config};
 use onceward::headers::Headers;
 use onceward::request::{Head, Pattern, Router, Segment, path};
 
-const ROUTES: &[u8] =
-    br#"{"routes": [{"match": "/v1/login"}, {"match": ["/a/{id}", "PUT /A/{id}/{rest...}"]}]}"#;
+const ROUTES: &[u8] = br#"{"routes": [
+    {"match": "/v1/login"}, {"match": ["/a/{id}", "PUT /A/{id}/{rest...}"]},
+    {"match": ["/b/{id}:run", "/@{id}.json", "{id}.h/b"]}, {"match": "/b/{id}"}
+]}"#;
 
 thread_local! {
     static CONFIG: Config = Config::compile(&config::read(ROUTES).unwrap()).unwrap();
@@ -41,12 +43,19 @@ fuzz_target!(|input: &[u8]| {
         for other in config.respellings(&head) {
             let Some(pattern) = other.pattern else { continue };
             assert!(path::segments(&other.path).count() + 1 >= pattern.segments.len());
+            for name in pattern.parameters().filter(|name| *name != "rest") {
+                assert!(pattern.value(name, host, &other.path).is_some());
+            }
         }
         let shouted = [b"/V1%2fLOGIN;", &sent.escape_ascii().collect::<Vec<_>>()[..]].concat();
         if !shouted[12..].contains(&b'/') {
             let head = Head::new(Headers::from_iter([(":path", shouted)]));
             assert!(config.respellings(&head).iter().any(|other| other.route == 0));
         }
+        let id = format!("x{}", sent.escape_ascii()).replace(['/', '?'], "");
+        let head = Head::new(Headers::from_iter([(":path", format!("/b/{id}%3aRUN.x"))]));
+        let plain = path::normalise(format!("/b/{id}:run").as_bytes()).into_owned();
+        assert!(config.respellings(&head).iter().any(|it| it.route == 2 && it.path == plain));
     });
     let segments: Vec<_> = path::segments(head.path()).collect();
     let found = router.find(&head);
@@ -56,27 +65,58 @@ fuzz_target!(|input: &[u8]| {
     if hosts.map(String::as_bytes).chain([host]).all(is_plain) {
         let first = patterns.iter().position(|pattern| {
             pattern.method.as_ref().is_none_or(|method| method == "PUT")
-                && pattern.host.as_ref().is_none_or(|own| own.as_bytes().eq_ignore_ascii_case(host))
-                && matches(&pattern.segments, &segments)
+                && matches_host(pattern, host)
+                && matches(pattern, 0, &segments)
         });
         assert_eq!(found.map(|(index, _)| index), first);
     }
 
     let Some((_, pattern)) = found else { return };
-    let filled = pattern.segments.iter().filter_map(|segment| match segment {
-        Segment::Literal(text) => Some(&text[..]),
-        Segment::One(name) | Segment::Rest(name) => pattern.parameter(name, head.path()),
+    let filled = pattern.segments.iter().enumerate().filter_map(|(index, segment)| match segment {
+        Segment::Literal(text) => Some(text.clone()),
+        Segment::One(name) | Segment::Rest(name) => {
+            let around = pattern.affixes(index).cloned().unwrap_or_default();
+            Some([&around.prefix, pattern.parameter(name, head.path())?, &around.suffix].concat())
+        }
     });
     assert_eq!(filled.collect::<Vec<_>>().join(&b'/'), head.path()[1..]);
 });
 
-fn matches(pattern: &[Segment], path: &[&[u8]]) -> bool {
-    match (pattern, path) {
-        ([], []) | ([Segment::Rest(_)], _) => true,
-        ([Segment::One(_), pattern @ ..], [_, path @ ..]) => matches(pattern, path),
-        ([Segment::Literal(text), pattern @ ..], [segment, path @ ..]) => {
-            text == segment && matches(pattern, path)
+fn matches_host(pattern: &Pattern, host: &[u8]) -> bool {
+    let Some(own) = &pattern.host else { return true };
+    let labels = || host.split(|byte| *byte == b'.');
+    labels().count() == own.split('.').count()
+        && labels().zip(own.split('.')).all(|(label, own)| {
+            if own.starts_with('{') {
+                !label.is_empty()
+            } else {
+                label.eq_ignore_ascii_case(own.as_bytes())
+            }
+        })
+}
+
+/// Whether the pattern, from its segment `index` on, matches `path`.
+fn matches(pattern: &Pattern, index: usize, path: &[&[u8]]) -> bool {
+    let (is_match, rest) = match (pattern.segments.get(index), path) {
+        (None, []) | (Some(Segment::Rest(_)), _) => return true,
+        (Some(Segment::Literal(text)), [segment, rest @ ..]) => (text == segment, rest),
+        (Some(Segment::One(_)), [segment, rest @ ..]) => {
+            let around = pattern.affixes(index).cloned().unwrap_or_default();
+            let [sent, prefix, suffix] = [*segment, &around.prefix, &around.suffix].map(characters);
+            let has_value = sent.len() > prefix.len() + suffix.len();
+            (has_value && sent.starts_with(&prefix) && sent.ends_with(&suffix), rest)
         }
-        _ => false,
+        _ => return false,
+    };
+    is_match && matches(pattern, index + 1, rest)
+}
+
+/// The bytes of a normalised text, with each escape as one.
+fn characters(mut text: &[u8]) -> Vec<&[u8]> {
+    let mut found = Vec::new();
+    while let Some(first) = text.first() {
+        let length = if *first == b'%' { 3 } else { 1 };
+        found.push(text.split_off(..length).unwrap());
     }
+    found
 }

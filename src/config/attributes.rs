@@ -1,16 +1,14 @@
 //! Compiles `attributes`, and resolves the names that refer to them.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::rc::Rc;
 
-use ipnet::IpNet;
-
-use super::scalar::{HeaderName, Values, is_word};
+use super::scalar::{HeaderName, is_word};
 use super::spec::{AttributeSpec, Map, Spec, entries};
-use super::{ConfigError, JsonPath, cost};
+use super::{ConfigError, JsonPath, Step, cost};
 use crate::request::body::Pointer;
-use crate::request::{Accepted, Attribute, Condition, Pattern, Source, property};
+use crate::request::{Attribute, Pattern, Source, property};
 
 /// The fields of an attribute that name a source, as a refusal lists them.
 const SOURCE_FIELDS: &str =
@@ -23,13 +21,26 @@ pub(super) struct Attributes {
     parameters: Vec<BTreeSet<String>>,
     /// The names of the response's attributes, which `cost` compiles.
     of_response: Vec<String>,
+    /// The built-in ones whose names a parameter has taken in `by_name`.
+    displaced: Vec<Displaced>,
+}
+
+/// A built-in attribute that gives way to a parameter, but only on that parameter's routes.
+struct Displaced {
+    attribute: Rc<Attribute>,
+    /// Whether a rule of the top level has used it. The top level is compiled first.
+    is_used_at_top: Cell<bool>,
 }
 
 impl Attributes {
     /// `routes` has the patterns of each route.
     pub(super) fn compile(spec: &Spec, routes: &[Vec<Rc<Pattern>>]) -> Result<Self, ConfigError> {
-        let mut all =
-            Self { by_name: BTreeMap::new(), parameters: Vec::new(), of_response: Vec::new() };
+        let mut all = Self {
+            by_name: BTreeMap::new(),
+            parameters: Vec::new(),
+            of_response: Vec::new(),
+            displaced: Vec::new(),
+        };
         all.add(Attribute::new("ip", Source::Ip, None));
         all.add(Attribute::new("bearer", Source::Bearer, None));
         for (index, patterns) in routes.iter().enumerate() {
@@ -62,9 +73,21 @@ impl Attributes {
                 None => {}
             }
         }
-        // A released config may have an attribute or a parameter of this name, and keeps it.
-        if !matches!(defined.get("body_sha256"), Some(Some(_))) {
-            all.add(Attribute::new("body_sha256", Source::BodySha256, None));
+        // A released config may have an attribute or a parameter of such a name, and keeps it.
+        for (name, source) in [
+            ("body_sha256", Source::BodySha256),
+            ("method", Source::Method),
+            ("host", Source::Host),
+            ("route", Source::Route),
+            ("authorization", Source::Authorization),
+        ] {
+            let attribute = Attribute::new(name, source, None);
+            if all.by_name.contains_key(name) {
+                let attribute = Rc::new(attribute);
+                all.displaced.push(Displaced { attribute, is_used_at_top: Cell::new(false) });
+            } else if !matches!(defined.get(name), Some(Some(_))) {
+                all.add(attribute);
+            }
         }
         let payload_key = spec.jwt_payload_key.as_deref().unwrap_or("payload");
         for (name, _) in entries(defined) {
@@ -244,6 +267,9 @@ impl VisibleAttributes<'_> {
 
     /// The attribute called `name`.
     pub(super) fn one(&self, name: &str, at: &JsonPath) -> Result<Rc<Attribute>, ConfigError> {
+        if let Some(built_in) = self.displaced(name, at) {
+            return Ok(built_in);
+        }
         match self.all.by_name.get(name) {
             Some(attribute) if self.can_read(attribute) => Ok(attribute.clone()),
             Some(attribute) => Err(self.out_of_reach(attribute, at)),
@@ -252,6 +278,24 @@ impl VisibleAttributes<'_> {
             }
             None => Err(self.unknown(name, at)),
         }
+    }
+
+    /// The built-in attribute that `name` stands for here, although some route has such a parameter.
+    fn displaced(&self, name: &str, at: &JsonPath) -> Option<Rc<Attribute>> {
+        let built_in = self.all.displaced.iter().find(|it| it.attribute.name == name)?;
+        let applies = match self.parameters {
+            // An inherited `"scope": ["authorization"]` must not turn into a part of the path.
+            Some(own) if own.contains(name) => {
+                let is_inherited = !matches!(at.0.first(), Some(Step::Key(key)) if key == "routes");
+                is_inherited && built_in.is_used_at_top.get()
+            }
+            Some(_) => true,
+            None => {
+                built_in.is_used_at_top.set(true);
+                true
+            }
+        };
+        applies.then(|| built_in.attribute.clone())
     }
 
     /// Refuses an attribute that only the patterns of other routes supply.
@@ -280,6 +324,7 @@ impl VisibleAttributes<'_> {
             Source::Body(pointer) => pointer.to_string() == name,
             Source::Ip | Source::Bearer | Source::Property(_) | Source::FirstOf(_) => false,
             Source::BodySha256 | Source::Json { .. } => false,
+            Source::Method | Source::Host | Source::Route | Source::Authorization => false,
         };
         match visible().find(reads_it) {
             Some(declared) => at.error(format!(
@@ -305,50 +350,4 @@ impl VisibleAttributes<'_> {
         }
         Ok(parts.into_values().collect())
     }
-
-    pub(super) fn condition(
-        &self,
-        spec: &Map<Values>,
-        at: &JsonPath,
-    ) -> Result<Condition, ConfigError> {
-        let mut tests = Vec::new();
-        for (name, values) in entries(spec) {
-            let at = at.key(name);
-            let attribute = self.one(name, &at)?;
-            let accepted = match attribute.source {
-                Source::Ip => Accepted::Networks(
-                    values.0.iter().map(|text| network(text, &at)).collect::<Result<_, _>>()?,
-                ),
-                _ => Accepted::Values(
-                    values
-                        .0
-                        .iter()
-                        .map(|text| attribute.normalized(text.as_bytes().into()).into_owned())
-                        .collect(),
-                ),
-            };
-            tests.push((attribute, accepted));
-        }
-        if tests.is_empty() {
-            return Err(at.error("found an empty condition; allowed: attributes with their values, such as {\"plan\": \"free\"}"));
-        }
-        Ok(Condition(tests))
-    }
-
-    pub(super) fn optional_condition(
-        &self,
-        spec: Option<&Map<Values>>,
-        at: &JsonPath,
-    ) -> Result<Option<Condition>, ConfigError> {
-        spec.map(|spec| self.condition(spec, at)).transpose()
-    }
-}
-
-fn network(text: &str, at: &JsonPath) -> Result<IpNet, ConfigError> {
-    let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
-    network.map_err(|_| {
-        at.error(format!(
-            "found {text:?}; allowed: an address or a CIDR range such as \"10.0.0.0/8\""
-        ))
-    })
 }

@@ -6,6 +6,7 @@
 
 mod attributes;
 mod client_ip;
+mod conditions;
 mod cost;
 mod detach;
 mod error;
@@ -33,7 +34,9 @@ use crate::idempotency::{Dedupe, Detach, Idempotency, Keyring};
 use crate::policy::StatusSet;
 use crate::rate_limit::{Dialect, Limit};
 use crate::reply::{Cors, Errors};
-use crate::request::{Attribute, ClientIp, Head, Pattern, Respelling, Router};
+use crate::request::{
+    Attribute, ClientIp, Condition, Head, Pattern, Respelling, Router, TrustedProxies,
+};
 use spec::Spec;
 
 /// What one instance of the module does.
@@ -85,6 +88,8 @@ pub struct Config {
     pub routes: Vec<Route>,
     /// How the `ip` attribute is read.
     pub client_ip: ClientIp,
+    /// The proxies that may say what `ip` is.
+    pub trusted_proxies: Option<TrustedProxies>,
     /// The origins that may read the filter's own replies.
     pub cors: Option<Cors>,
     /// The most bytes that counters, keys and responses may take in shared data.
@@ -192,6 +197,10 @@ impl Config {
             namespace: namespace.to_owned(),
             keyring: Keyring::new(namespace),
             client_ip: client_ip::compile(spec.client_ip.as_ref(), &top.key("client_ip"))?,
+            trusted_proxies: client_ip::trusted_proxies(
+                spec.client_ip.as_ref(),
+                &top.key("client_ip"),
+            )?,
             cors: spec
                 .cors
                 .as_ref()
@@ -284,8 +293,8 @@ impl Route {
         let id = self.dedupe.iter().flat_map(|rule| &rule.by);
         let detaching = self.detach_rules().flat_map(|rule| rule.when.iter().chain(&rule.unless));
         let conditions = self.dedupe.iter().flat_map(|rule| &rule.when).chain(detaching);
-        let tested = conditions.flat_map(|condition| &condition.0);
-        in_body(limits.chain(scope).chain(id).chain(tested.map(|(attribute, _)| attribute)))
+        let tested = conditions.flat_map(Condition::attributes);
+        in_body(limits.chain(scope).chain(id).chain(tested))
     }
 
     fn largest_buffer(&self) -> u64 {

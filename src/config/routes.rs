@@ -8,7 +8,7 @@ use super::limit_list::LimitList;
 use super::spec::{RouteSpec, Spec};
 use super::{Bounds, ConfigError, JsonPath, MIB, Route, idempotency, replies};
 use crate::rate_limit::{Dialect, Limit};
-use crate::request::Pattern;
+use crate::request::{NO_ROUTE, Pattern};
 
 /// The routes, with the one for unmatched requests last, and every limit.
 pub(super) fn compile(spec: &Spec) -> Result<(Vec<Route>, Vec<Rc<Limit>>), ConfigError> {
@@ -49,7 +49,7 @@ fn json_path(index: usize) -> JsonPath {
 
 fn patterns(route: &RouteSpec, at: &JsonPath) -> Result<Vec<Rc<Pattern>>, ConfigError> {
     let parse = |(index, text): (usize, &String)| {
-        text.parse().map(Rc::new).map_err(|why| {
+        text.parse::<Pattern>().map_err(|why| {
             let at = if route.patterns.0.len() == 1 {
                 at.key("match")
             } else {
@@ -60,7 +60,14 @@ fn patterns(route: &RouteSpec, at: &JsonPath) -> Result<Vec<Rc<Pattern>>, Config
             ))
         })
     };
-    route.patterns.0.iter().enumerate().map(parse).collect()
+    let mut name = route.name.as_ref().map(|name| name.0.clone());
+    let mut patterns = Vec::new();
+    for written in route.patterns.0.iter().enumerate() {
+        let mut pattern = parse(written)?;
+        pattern.route = name.get_or_insert_with(|| pattern.text.clone()).clone();
+        patterns.push(Rc::new(pattern));
+    }
+    Ok(patterns)
 }
 
 fn top_level(
@@ -74,7 +81,7 @@ fn top_level(
         spec.rate_limit_headers.as_deref().unwrap_or(&[Dialect::XRateLimit, Dialect::Draft08]);
     Ok(Route {
         index,
-        name: "other".to_owned(),
+        name: NO_ROUTE.to_owned(),
         patterns: Vec::new(),
         limits: limits.add(spec.limits.as_deref(), names, &at)?,
         resets: Vec::new(),
@@ -115,7 +122,7 @@ fn route(
         .map(|it| idempotency::dedupe(it, first_pattern, keyed.as_ref(), names, &at.key("dedupe")));
     Ok(Route {
         index,
-        name: own.name.as_ref().map_or(first_pattern, |name| &name.0).clone(),
+        name: patterns[0].route.clone(),
         patterns: patterns.to_vec(),
         limits: applied,
         resets: Vec::new(),

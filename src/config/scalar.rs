@@ -123,7 +123,7 @@ choice!(OnMissing: "shared" => OnMissing::Shared, "skip" => OnMissing::Skip, "re
 choice!(OnFailure: "allow" => OnFailure::Allow, "deny" => OnFailure::Deny, "local" => OnFailure::Local);
 choice!(OnUnknown: "refuse" => OnUnknown::Refuse, "retry" => OnUnknown::Retry);
 choice!(OnNoId: "run" => OnNoId::Run, "reject" => OnNoId::Reject);
-choice!(request::Normalize: "email" => request::Normalize::Email);
+choice!(request::Normalize: "email" => request::Normalize::Email, "digits" => request::Normalize::Digits);
 choice!(Dialect: "x-ratelimit" => Dialect::XRateLimit, "draft-06" => Dialect::Draft06,
     "draft-07" => Dialect::Draft07, "draft-08" => Dialect::Draft08);
 

@@ -42,11 +42,12 @@ impl Matched {
 
     pub(super) fn request<'a>(
         &'a self,
-        config: &Config,
+        config: &'a Config,
         properties: &'a dyn Properties,
     ) -> Request<'a> {
         let mut request =
             Request::new(&self.head, self.pattern.as_deref(), config.client_ip, properties);
+        request.trusted_proxies = config.trusted_proxies.as_ref();
         request.respellings = &self.respellings;
         request.body_attributes = &self.body_attributes;
         request

@@ -199,7 +199,7 @@ impl Dedupe {
 
     /// Whether a fault of [`Dedupe::id`] is one that `on_unreadable` is about.
     pub(crate) fn is_unreadable(&self, fault: &Fault) -> bool {
-        let tested = self.when.iter().flat_map(|when| &when.0).map(|(attribute, _)| attribute);
+        let tested = self.when.iter().flat_map(Condition::attributes);
         !self.by.iter().chain(tested).any(|attribute| fault.is_ambiguity_of(attribute))
     }
 

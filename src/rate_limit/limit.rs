@@ -183,7 +183,7 @@ impl Limit {
         let of_quotas = self.overrides.iter().map(|entry| &entry.when);
         let of_costs = self.cost_overrides.iter().map(|entry| &entry.when);
         for condition in self.when.iter().chain(&self.unless).chain(of_quotas).chain(of_costs) {
-            all.extend(condition.0.iter().map(|(attribute, _)| attribute));
+            all.extend(condition.attributes());
         }
         all.extend(&self.anchor_from);
         all.extend(self.metering.as_ref().and_then(|metering| metering.reserve.as_ref()));

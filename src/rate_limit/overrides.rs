@@ -1,12 +1,12 @@
 //! Finds the first of a limit's overrides that matches, without trying them all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use ipnet::IpNet;
 
 use super::Override;
-use crate::request::{Accepted, Attribute, Fault, Reading};
+use crate::request::{Accepted, Attribute, Fault, Reading, Test};
 
 /// Overrides by the values that they accept. The numbers are positions in the limit's list.
 #[derive(Debug, Default)]
@@ -15,7 +15,7 @@ pub(crate) struct OverrideIndex {
     groups: Vec<Group>,
 }
 
-/// The overrides that test the same attributes.
+/// The overrides with a clause that tests the same attributes in the same ways.
 #[derive(Debug)]
 struct Group {
     /// The position of its first override.
@@ -27,42 +27,52 @@ struct Group {
 #[derive(Debug)]
 struct Column {
     attribute: Rc<Attribute>,
-    /// By value, or by the key of a network.
+    kind: Kind,
+    /// By value, by prefix, by the key of a network, or by a byte for presence.
     accepting: BTreeMap<Vec<u8>, Vec<usize>>,
-    /// The lengths of those networks.
-    prefixes: BTreeSet<u8>,
+    /// The lengths of those prefixes in bytes, or of those networks in bits.
+    lengths: Vec<usize>,
+}
+
+/// Which variant of [`Accepted`] a column holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Values,
+    Networks,
+    Prefixes,
+    Present,
 }
 
 impl OverrideIndex {
     pub(crate) fn new(overrides: &[Override]) -> Self {
-        let mut groups: Vec<Group> = Vec::new();
+        let mut index = Self::default();
         for (position, entry) in overrides.iter().enumerate() {
-            let attributes = || entry.when.0.iter().map(|(attribute, _)| attribute);
-            let is_alike = |group: &Group| {
-                group
-                    .columns
-                    .iter()
-                    .map(|it| &it.attribute.name)
-                    .eq(attributes().map(|it| &it.name))
-            };
-            let group = groups.iter().position(is_alike).unwrap_or_else(|| {
-                groups.push(Group {
-                    first: position,
-                    columns: attributes().map(Column::new).collect(),
-                });
-                groups.len() - 1
-            });
-            for (column, (_, accepted)) in groups[group].columns.iter_mut().zip(&entry.when.0) {
-                column.add(position, accepted);
+            for clause in entry.when.clauses() {
+                index.add(position, clause);
             }
         }
-        Self { groups }
+        index
+    }
+
+    fn add(&mut self, position: usize, clause: &[Test]) {
+        let is_alike = |group: &Group| {
+            let columns = group.columns.iter().map(|it| (&it.attribute.name, it.kind));
+            columns.eq(clause.iter().map(|(it, accepted)| (&it.name, Kind::of(accepted))))
+        };
+        let group = self.groups.iter().position(is_alike).unwrap_or_else(|| {
+            let columns = clause.iter().map(Column::new).collect();
+            self.groups.push(Group { first: position, columns });
+            self.groups.len() - 1
+        });
+        for (column, (_, accepted)) in self.groups[group].columns.iter_mut().zip(clause) {
+            column.add(position, accepted);
+        }
     }
 
     /// Whether some override accepts this very value.
     pub(crate) fn mentions(&self, value: &[u8]) -> bool {
         let mut columns = self.groups.iter().flat_map(|group| &group.columns);
-        columns.any(|column| column.prefixes.is_empty() && column.accepting.contains_key(value))
+        columns.any(|column| column.kind == Kind::Values && column.accepting.contains_key(value))
     }
 
     /// The same verdict as trying `overrides` in order, up to the first that holds or has a fault.
@@ -101,21 +111,41 @@ impl Group {
     }
 }
 
+impl Kind {
+    fn of(accepted: &Accepted) -> Self {
+        match accepted {
+            Accepted::Values(_) => Self::Values,
+            Accepted::Networks(_) => Self::Networks,
+            Accepted::Prefixes(_) => Self::Prefixes,
+            Accepted::Present(_) => Self::Present,
+        }
+    }
+}
+
 impl Column {
-    fn new(attribute: &Rc<Attribute>) -> Self {
-        Self { attribute: attribute.clone(), accepting: BTreeMap::new(), prefixes: BTreeSet::new() }
+    fn new((attribute, accepted): &Test) -> Self {
+        let (attribute, kind) = (attribute.clone(), Kind::of(accepted));
+        Self { attribute, kind, accepting: BTreeMap::new(), lengths: Vec::new() }
     }
 
     fn add(&mut self, position: usize, accepted: &Accepted) {
-        let keys: Vec<_> = match accepted {
-            Accepted::Values(values) => values.iter().cloned().collect(),
-            Accepted::Networks(networks) => {
-                self.prefixes.extend(networks.iter().map(IpNet::prefix_len));
-                networks.iter().copied().map(key).collect()
+        let mut file = |key: Vec<u8>, length: Option<usize>| {
+            self.accepting.entry(key).or_default().push(position);
+            if let Some(length) = length
+                && !self.lengths.contains(&length)
+            {
+                self.lengths.push(length);
             }
         };
-        for key in keys {
-            self.accepting.entry(key).or_default().push(position);
+        match accepted {
+            Accepted::Values(values) => values.iter().for_each(|it| file(it.clone(), None)),
+            Accepted::Networks(networks) => {
+                networks.iter().for_each(|it| file(key(*it), Some(it.prefix_len().into())));
+            }
+            Accepted::Prefixes(prefixes) => {
+                prefixes.iter().for_each(|it| file(it.clone(), Some(it.len())));
+            }
+            Accepted::Present(wanted) => file(vec![u8::from(*wanted)], None),
         }
     }
 
@@ -123,19 +153,27 @@ impl Column {
     fn passing(&self, reading: &Reading) -> Result<Vec<&[usize]>, Fault> {
         let mut lists = Vec::new();
         let mut look_up = |key: &[u8]| lists.extend(self.accepting.get(key).map(Vec::as_slice));
-        if self.prefixes.is_empty() {
-            if let Some(value) = reading.value(&self.attribute)? {
-                look_up(&value);
-                for member in self.attribute.members(&value) {
-                    look_up(&member);
+        // The tests below accept nothing, so that they are offered every member of a list.
+        match self.kind {
+            Kind::Values => reading.any_text(&self.attribute, &mut |text| {
+                look_up(text);
+                false
+            })?,
+            Kind::Prefixes => reading.any_text(&self.attribute, &mut |text| {
+                self.lengths.iter().filter_map(|length| text.get(..*length)).for_each(&mut look_up);
+                false
+            })?,
+            Kind::Networks => reading.any_address(&self.attribute, &mut |ip| {
+                for network in self.lengths.iter().flat_map(|bits| IpNet::new(ip, *bits as u8)) {
+                    look_up(&key(network));
                 }
+                false
+            })?,
+            Kind::Present => {
+                look_up(&[u8::from(reading.is_present(&self.attribute)?)]);
+                false
             }
-        } else if let Some(ip) = reading.request.ip() {
-            let networks = self.prefixes.iter().filter_map(|prefix| IpNet::new(ip, *prefix).ok());
-            for network in networks {
-                look_up(&key(network));
-            }
-        }
+        };
         Ok(lists)
     }
 }

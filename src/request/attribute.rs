@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use super::body::Pointer;
-use super::property;
+use super::pattern::host_name;
+use super::{authorization, digits, property};
 
 /// A named value of a request, as `by`, `scope` and `when` refer to it.
 #[derive(Debug)]
@@ -47,12 +48,21 @@ pub enum Source {
         within: Rc<Attribute>,
         pointer: Pointer,
     },
+    /// The method, in upper case.
+    Method,
+    /// The host as routes compare it: in lower case, and without its port or a final dot.
+    Host,
+    /// The name of the route.
+    Route,
+    /// The credential in `Authorization`, of any scheme.
+    Authorization,
 }
 
 /// Part of the stored format: identities hold the value after this step.
 #[derive(Clone, Copy, Debug)]
 pub enum Normalize {
     Email,
+    Digits,
 }
 
 impl Attribute {
@@ -69,6 +79,10 @@ impl Attribute {
             Source::Jwt { claim, .. } => format!("jwt:{claim}"),
             Source::Property(path) => format!("property:{path}"),
             Source::BodySha256 => "body_sha256".to_owned(),
+            Source::Method => "method".to_owned(),
+            Source::Host => "host".to_owned(),
+            Source::Route => "route".to_owned(),
+            Source::Authorization => "authorization".to_owned(),
             Source::Json { within, pointer } => format!("{} json:{pointer}", within.tag),
             // This only sorts it within an identity. The choice that has a value supplies the tag.
             Source::FirstOf(choices) => {
@@ -95,8 +109,24 @@ impl Attribute {
     pub fn normalized<'a>(&self, value: Cow<'a, [u8]>) -> Cow<'a, [u8]> {
         match self.normalize {
             Some(Normalize::Email) => normal_email(&value).into(),
+            Some(Normalize::Digits) => match self.members(&value) {
+                Some(members) => digits::of_each(&members).into(),
+                None => digits::of(&value).into(),
+            },
             None => value,
         }
+    }
+
+    /// How a request's value spells `text`, which is a condition's value or prefix.
+    pub(crate) fn spellings(&self, text: &[u8], is_prefix: bool) -> Vec<Vec<u8>> {
+        let mut found = Vec::new();
+        for spelling in self.source.spellings(text, is_prefix) {
+            let spelling = self.normalized(spelling.into()).into_owned();
+            if !found.contains(&spelling) {
+                found.push(spelling);
+            }
+        }
+        found
     }
 
     /// Whether the value may come from the body.
@@ -110,16 +140,44 @@ impl Attribute {
     }
 
     /// The members of `value`, if it is a list.
-    pub(crate) fn members(&self, value: &[u8]) -> Vec<Vec<u8>> {
+    pub(crate) fn members(&self, value: &[u8]) -> Option<Vec<Vec<u8>>> {
         if !property::may_be_list(value) || !self.may_be_list() {
-            return Vec::new();
+            return None;
         }
-        property::members(value).unwrap_or_default()
+        property::members(value)
     }
 }
 
 // These matches name every source, so that a new one must be placed in each.
 impl Source {
+    /// The same as [`Attribute::spellings`], before `normalize`.
+    fn spellings(&self, text: &[u8], is_prefix: bool) -> Vec<Vec<u8>> {
+        use Source::*;
+        match self {
+            Method => vec![text.to_ascii_uppercase()],
+            // The dot of `api.` is not the end of a name.
+            Host if is_prefix => vec![text.to_ascii_lowercase()],
+            Host => vec![host_name(text)],
+            Authorization if is_prefix => authorization::plain_prefixes(text),
+            Authorization => vec![authorization::plain(text)],
+            FirstOf(choices) => {
+                choices.iter().flat_map(|it| it.source.spellings(text, is_prefix)).collect()
+            }
+            Ip
+            | Bearer
+            | Header(_)
+            | Query(_)
+            | Cookie(_)
+            | Parameter(_)
+            | Body(_)
+            | Jwt { .. }
+            | Property(_)
+            | BodySha256
+            | Json { .. }
+            | Route => vec![text.to_vec()],
+        }
+    }
+
     /// Whether the filter must hold the request and read its body to get the value.
     fn is_in_body(&self) -> bool {
         use Source::*;
@@ -127,6 +185,7 @@ impl Source {
             Body(_) | BodySha256 => true,
             Ip | Bearer | Header(_) | Query(_) | Cookie(_) | Parameter(_) => false,
             Jwt { .. } | Property(_) | FirstOf(_) | Json { .. } => false,
+            Method | Host | Route | Authorization => false,
         }
     }
 
@@ -136,6 +195,7 @@ impl Source {
             Jwt { .. } | Property(_) => true,
             Ip | Bearer | Header(_) | Query(_) | Cookie(_) | Parameter(_) => false,
             Body(_) | BodySha256 | FirstOf(_) | Json { .. } => false,
+            Method | Host | Route | Authorization => false,
         }
     }
 
@@ -145,7 +205,7 @@ impl Source {
         match self {
             Parameter(_) | Query(_) | Body(_) => true,
             Ip | Bearer | Header(_) | Cookie(_) | Jwt { .. } | Property(_) | FirstOf(_) => false,
-            BodySha256 | Json { .. } => false,
+            BodySha256 | Json { .. } | Method | Host | Route | Authorization => false,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use ipnet::Ipv6Net;
+use ipnet::{IpNet, Ipv6Net};
 
 use super::Properties;
 use crate::headers::{Headers, cut, items, parse};
@@ -14,6 +14,31 @@ pub struct ClientIp {
     pub ipv6_prefix: u8,
     /// X-Forwarded-For entries to skip from the right; `None` to ignore that header.
     pub trusted_hops: Option<usize>,
+}
+
+/// The proxies that may say who the client is: `client_ip.trusted_ranges` and `client_ip.header`.
+#[derive(Clone, Debug)]
+pub struct TrustedProxies {
+    pub ranges: Vec<IpNet>,
+    /// The header in which they list addresses, the nearest last. It is in lower case.
+    pub header: String,
+}
+
+impl TrustedProxies {
+    /// Walks from the peer towards the client, for as long as a trusted proxy vouches for the next step.
+    pub(super) fn client(&self, headers: &Headers, properties: &dyn Properties) -> Option<IpAddr> {
+        let mut client = address(&properties.peer_address()?)?;
+        let lines: Vec<_> = headers.all(&self.header).collect();
+        for entry in lines.iter().rev().flat_map(|line| items(line, b',').rev()) {
+            if !self.ranges.iter().any(|range| range.contains(&client)) {
+                break;
+            }
+            // Whoever is behind an entry such as `unknown` may have written all that comes before it.
+            let Some(next) = address(entry) else { break };
+            client = next;
+        }
+        Some(client)
+    }
 }
 
 impl ClientIp {
@@ -46,7 +71,8 @@ impl ClientIp {
     }
 }
 
-fn address(text: &[u8]) -> Option<IpAddr> {
+/// An address, with or without a port.
+pub(super) fn address(text: &[u8]) -> Option<IpAddr> {
     let address = parse::<SocketAddr>(text).map(|socket| socket.ip()).or_else(|| parse(text));
     Some(address.or_else(|| bare_ipv6(text).map(IpAddr::V6))?.to_canonical())
 }

@@ -10,13 +10,16 @@
 //!
 //! Idempotency keys and business ids use only the route as written and the own values.
 
+mod affixes;
 mod attribute;
+mod authorization;
 pub mod body;
 pub(crate) mod canonical;
 mod charset;
 mod client_ip;
 mod condition;
 mod credentials;
+mod digits;
 mod field;
 mod form;
 mod head;
@@ -33,10 +36,12 @@ mod router;
 mod trie;
 mod values;
 
+pub use affixes::Affixes;
 pub use attribute::{Attribute, Fault, Identity, Normalize, Source};
-pub use client_ip::ClientIp;
-pub use condition::{Accepted, Condition};
+pub use client_ip::{ClientIp, TrustedProxies};
+pub use condition::{Accepted, Condition, Test};
 pub use head::Head;
+pub(crate) use pattern::{NO_ROUTE, name_and_port};
 pub use pattern::{Pattern, Segment};
 pub use property::Properties;
 pub(crate) use reading::{LimitAttributes, Reading};

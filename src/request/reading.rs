@@ -4,12 +4,13 @@
 //! handler takes. A limit is therefore evaluated once for each, and charged for both.
 
 use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
 use std::rc::Rc;
 
 use super::body::Pointer;
 use super::json::NOT_SCALAR;
 use super::values::{Value, json_value, unreadable};
-use super::{Attribute, Fault, Identity, Pattern, Request, Source, id};
+use super::{Attribute, Fault, Identity, Normalize, Pattern, Request, Source, client_ip, id};
 
 /// The most readings of a request, or of one element of a batch.
 const MAX_READINGS: usize = 64;
@@ -56,6 +57,16 @@ enum Visibility {
     ExactNames,
     /// Also hides a batch, and JSON under another Content-Type.
     PlainBodies,
+}
+
+/// What a value is looked up for.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Identity,
+    /// A condition or a quota, which sees only what the [`Visibility`] shows.
+    Test,
+    /// The same, for a condition that asks only whether there is a value.
+    Presence,
 }
 
 /// Which of an attribute's values the present reading takes.
@@ -158,7 +169,42 @@ impl<'r, 'a> Reading<'r, 'a> {
 
     /// An attribute's value as a condition sees it.
     pub(crate) fn value(&self, attribute: &Attribute) -> Result<Option<Value<'a>>, Fault> {
-        Ok(self.find(attribute, true)?.map(|(_, value)| value))
+        Ok(self.find(attribute, Purpose::Test)?.map(|(_, value)| value))
+    }
+
+    /// Whether an attribute has a value. An empty list is none.
+    pub(crate) fn is_present(&self, attribute: &Attribute) -> Result<bool, Fault> {
+        let Some((_, value)) = self.find(attribute, Purpose::Presence)? else { return Ok(false) };
+        Ok(attribute.members(&value).map_or(!value.is_empty(), |members| !members.is_empty()))
+    }
+
+    /// Whether `accepts` takes an attribute's value or, if that is a list, one of its members.
+    pub(crate) fn any_text(
+        &self,
+        attribute: &Attribute,
+        accepts: &mut dyn FnMut(&[u8]) -> bool,
+    ) -> Result<bool, Fault> {
+        Ok(self.value(attribute)?.is_some_and(|value| any_member(attribute, &value, accepts)))
+    }
+
+    /// The same for addresses. Text that is no address is not offered.
+    pub(crate) fn any_address(
+        &self,
+        attribute: &Attribute,
+        accepts: &mut dyn FnMut(IpAddr) -> bool,
+    ) -> Result<bool, Fault> {
+        // The text of `ip` has only the prefix of an IPv6 address, so the address itself is tested.
+        let is_ip = |attribute: &Attribute| matches!(attribute.source, Source::Ip);
+        if !is_ip(attribute) {
+            let Some((leaf, value)) = self.find(attribute, Purpose::Test)? else {
+                return Ok(false);
+            };
+            if !is_ip(leaf) {
+                let mut accepts = |text: &[u8]| client_ip::address(text).is_some_and(&mut *accepts);
+                return Ok(any_member(attribute, &value, &mut accepts));
+            }
+        }
+        Ok(self.request.ip().is_some_and(accepts))
     }
 
     /// The identity made of all of `attributes`. A value that cannot be read is reported before one
@@ -167,7 +213,7 @@ impl<'r, 'a> Reading<'r, 'a> {
         let mut identity = Identity::preallocated();
         let mut missing = None;
         for attribute in attributes {
-            match self.find(attribute, false)? {
+            match self.find(attribute, Purpose::Identity)? {
                 Some((leaf, value)) => {
                     identity.push(leaf.tag().as_bytes());
                     identity.push(&value);
@@ -182,33 +228,36 @@ impl<'r, 'a> Reading<'r, 'a> {
     fn find<'b>(
         &self,
         attribute: &'b Attribute,
-        is_for_condition: bool,
+        purpose: Purpose,
     ) -> Result<Option<(&'b Attribute, Value<'a>)>, Fault> {
         if let Source::FirstOf(choices) = &attribute.source {
             let found = choices
                 .iter()
-                .find_map(|choice| self.find(choice, is_for_condition).transpose())
+                .find_map(|choice| self.find(choice, purpose).transpose())
                 .transpose()?;
-            return Ok(found.map(|(leaf, value)| (leaf, attribute.normalized(value))));
+            let found = found.map(|(leaf, value)| (leaf, attribute.normalized(value)));
+            // Part of the stored format: here a blank email is an empty value, and not an absent one.
+            let may_be_empty = matches!(attribute.normalize, Some(Normalize::Email));
+            return Ok(found.filter(|(_, value)| may_be_empty || !value.is_empty()));
         }
         if let Source::Json { within, pointer } = &attribute.source {
-            let value = self.find_within(attribute, within, pointer, is_for_condition)?;
+            let value = self.find_within(attribute, within, pointer, purpose)?;
             return Ok(value.map(|value| (attribute, value)));
         }
         let element = self.element.map(|(index, _)| index);
         let mut own = self.request.own_value(attribute, self.pattern, self.path, element)?;
         let Some(limit) = self.limit else { return Ok(own.map(|own| (attribute, own))) };
         let mut alternatives = self.request.alternatives(attribute, own.as_deref(), element)?;
-        // Before plain ids are added: `7` for `007` is the same id, and contests nothing.
+        // Before plain forms are added: `7` for `007` is the same id, and contests nothing.
         let is_contested = !alternatives.is_empty();
-        add_plain_ids(attribute, limit, own.as_deref(), &mut alternatives);
+        add_plain_forms(attribute, limit, own.as_deref(), &mut alternatives);
         if element.is_some() {
             self.add_work(attribute, own.as_deref(), &alternatives);
         }
-        if is_for_condition && own.is_some() && self.hides(attribute, limit) {
+        if purpose != Purpose::Identity && own.is_some() && self.hides(attribute, limit) {
             own = None;
         }
-        let value = self.choose(attribute, own, alternatives, is_contested);
+        let value = self.choose(attribute, own, alternatives, is_contested, purpose);
         Ok(value.map(|value| (attribute, value)))
     }
 
@@ -218,15 +267,15 @@ impl<'r, 'a> Reading<'r, 'a> {
         attribute: &Attribute,
         within: &Attribute,
         pointer: &Pointer,
-        is_for_condition: bool,
+        purpose: Purpose,
     ) -> Result<Option<Value<'a>>, Fault> {
-        match (self.find(within, is_for_condition), &within.source) {
+        match (self.find(within, purpose), &within.source) {
             (Ok(Some((_, text))), _) => json_value(attribute, &text, pointer),
             // A JSON body may have the object itself, where a form has its text.
             (Err(fault), Source::Body(outer)) if fault == unreadable(within, NOT_SCALAR) => {
                 let source = Source::Body(Pointer([&outer.0[..], &pointer.0].concat()));
                 let joined = Attribute::new(&attribute.name, source, attribute.normalize);
-                Ok(self.find(&joined, is_for_condition)?.map(|(_, value)| value))
+                Ok(self.find(&joined, purpose)?.map(|(_, value)| value))
             }
             (other, _) => other.map(|_| None),
         }
@@ -270,6 +319,7 @@ impl<'r, 'a> Reading<'r, 'a> {
         own: Option<Value<'a>>,
         alternatives: Vec<Vec<u8>>,
         is_contested: bool,
+        purpose: Purpose,
     ) -> Option<Value<'a>> {
         if alternatives.is_empty() {
             return own;
@@ -279,8 +329,10 @@ impl<'r, 'a> Reading<'r, 'a> {
             Some(choice) => choice.selected,
             None => {
                 // An application that took one alternative does not overlook the next for a missing value.
-                let skips_own =
-                    own.is_none() && choices.iter().any(|it| it.is_contested && it.selected > 0);
+                // Still, another spelling must not get a request past a test of absence.
+                let skips_own = own.is_none()
+                    && purpose != Purpose::Presence
+                    && choices.iter().any(|it| it.is_contested && it.selected > 0);
                 let selected = if skips_own { 1 } else { 0 };
                 choices.push(Choice {
                     attribute: attribute.name.clone(),
@@ -308,18 +360,28 @@ impl<'r, 'a> Reading<'r, 'a> {
     }
 }
 
-/// Adds `7` for `007`, unless the config has `007`: then that is an id of its own.
-fn add_plain_ids(
+fn any_member(attribute: &Attribute, value: &[u8], accepts: &mut dyn FnMut(&[u8]) -> bool) -> bool {
+    match attribute.members(value) {
+        Some(members) => members.iter().any(|member| accepts(member)),
+        None => accepts(value),
+    }
+}
+
+/// Adds `7` for `007` and GET for HEAD, unless the config has `007` or HEAD: then it tells them apart.
+fn add_plain_forms(
     attribute: &Attribute,
     limit: &dyn LimitAttributes,
     own: Option<&[u8]>,
     alternatives: &mut Vec<Vec<u8>>,
 ) {
-    if !attribute.source.may_be_parsed_as_id() {
-        return;
-    }
+    let plain_form: fn(&[u8]) -> Option<Vec<u8>> = match &attribute.source {
+        // Most frameworks run the GET handler for a HEAD.
+        Source::Method => |sent| (sent == b"HEAD").then(|| b"GET".to_vec()),
+        source if source.may_be_parsed_as_id() => id::plain,
+        _ => return,
+    };
     let sent = own.into_iter().chain(alternatives.iter().map(Vec::as_slice));
-    let plain = sent.filter_map(|sent| match id::plain(sent) {
+    let plain = sent.filter_map(|sent| match plain_form(sent) {
         Some(plain) if !limit.mentions(sent) => Some(plain),
         _ => None,
     });

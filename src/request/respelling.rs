@@ -62,6 +62,16 @@ pub(super) fn without_format(path: &[u8]) -> Option<&[u8]> {
     Some(&path[..start + memchr::memchr(b'.', path.get(start..)?)?])
 }
 
+/// The same for a last segment that must end in `suffix`, which is folded. Its parameter may have dots
+/// too: `/jobs/a.b:cancel.json` is `/jobs/a.b:cancel`.
+pub(super) fn without_format_after<'a>(path: &'a [u8], suffix: &[u8]) -> Option<&'a [u8]> {
+    let last = fold(&path[memchr::memrchr(b'/', path)?..]);
+    // Folding moves the dots, but keeps their number.
+    let dots = |text| memchr::memrchr_iter(b'.', text);
+    let from_end = dots(&last).position(|dot| last[..dot].ends_with(suffix))?;
+    Some(&path[..dots(path).nth(from_end)?])
+}
+
 /// Whether `suffix` is one that an API's clients ask for, rather than the end of a name.
 pub(super) fn is_usual_format(suffix: &[u8]) -> bool {
     [".", ".json", ".xml", ".html"].iter().any(|it| suffix.eq_ignore_ascii_case(it.as_bytes()))

@@ -8,7 +8,7 @@ use super::respelling::{self, Respelling};
 use super::trie::Trie;
 use super::{Head, Pattern, Segment, path};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Router {
     /// Every pattern with its route's index, in config order. The tries hold positions in it.
     patterns: Vec<(usize, Rc<Pattern>)>,
@@ -20,6 +20,21 @@ pub struct Router {
     has_folded_literal: bool,
     /// The methods that some pattern names.
     methods: BTreeSet<Vec<u8>>,
+    /// Each [last suffix](Pattern::last_suffix) that a pattern has, folded.
+    last_suffixes: BTreeSet<Vec<u8>>,
+}
+
+impl Default for Router {
+    fn default() -> Self {
+        Self {
+            patterns: Vec::new(),
+            exact: Trie::default(),
+            folded: Trie::folded(),
+            has_folded_literal: false,
+            methods: BTreeSet::new(),
+            last_suffixes: BTreeSet::new(),
+        }
+    }
 }
 
 /// A pattern's position, or none for the top level, and the path that led there.
@@ -27,12 +42,12 @@ type Match = (Option<usize>, Vec<u8>);
 
 impl Router {
     pub fn add(&mut self, route: usize, pattern: Rc<Pattern>) {
-        self.exact.add(self.patterns.len(), &pattern, <[u8]>::to_vec);
-        self.folded.add(self.patterns.len(), &pattern, respelling::fold);
-        self.has_folded_literal |= pattern
-            .segments
-            .iter()
-            .any(|it| matches!(it, Segment::Literal(text) if respelling::fold(text) != *text));
+        self.exact.add(self.patterns.len(), &pattern);
+        self.folded.add(self.patterns.len(), &pattern);
+        self.has_folded_literal |= pattern.changes_when_folded();
+        if !pattern.last_suffix().is_empty() {
+            self.last_suffixes.insert(respelling::fold(pattern.last_suffix()));
+        }
         self.methods.extend(pattern.method.clone().map(String::into_bytes));
         self.patterns.push((route, pattern));
     }
@@ -54,7 +69,7 @@ impl Router {
         let own = self.first(head, head.method(), head.path());
         // A path that the config spells out in full means nothing else.
         let is_spelled_out = head.sent_path() == head.path()
-            && own.is_some_and(|own| self.pattern(own).parameters().next().is_none());
+            && own.is_some_and(|own| self.pattern(own).path_parameters().next().is_none());
         if is_spelled_out && methods.is_empty() {
             return Vec::new();
         }
@@ -101,34 +116,54 @@ impl Router {
         for index in self.first_folded(head, method, path, exact) {
             self.add_match(Some(index), path, matches);
         }
+        // A path that ends as a pattern spells it out has no format.
+        let exact = exact.map(|index| self.pattern(index));
+        let last = exact.and_then(|pattern| pattern.segments.last());
+        if matches!(last, Some(Segment::Literal(_))) || !path.contains(&b'.') {
+            return;
+        }
+        let own_suffix = exact.map_or(&[][..], Pattern::last_suffix);
         // In a parameter a suffix is part of the value: `ann@x.com` is not `ann@x.org`.
-        let ends_in_literal = |index: &usize| {
-            matches!(self.pattern(*index).segments.last(), Some(Segment::Literal(_)))
+        let mut add_stem = |stem: &[u8], ends_in_text: fn(&Pattern) -> bool| {
+            let exact = self.first(head, method, stem);
+            for index in exact.into_iter().chain(self.first_folded(head, method, stem, exact)) {
+                if ends_in_text(self.pattern(index)) {
+                    self.add_match(Some(index), stem, matches);
+                }
+            }
         };
-        let may_be_format = |suffix| match exact.and_then(|it| self.pattern(it).segments.last()) {
-            Some(Segment::Literal(_)) => false,
+        let may_be_format = |format: &[u8]| match last {
             // Beside `/users/{name}`, `/users/admin.jones` is a user.
-            Some(Segment::One(_)) => respelling::is_usual_format(suffix),
+            Some(Segment::One(_)) => respelling::is_usual_format(format) || format == own_suffix,
             _ => true,
         };
         if let Some(stem) = respelling::without_format(path)
             && may_be_format(&path[stem.len()..])
         {
-            let exact = self.first(head, method, stem);
-            let all = exact.into_iter().chain(self.first_folded(head, method, stem, exact));
-            for index in all.filter(ends_in_literal) {
-                self.add_match(Some(index), stem, matches);
+            add_stem(stem, |it| matches!(it.segments.last(), Some(Segment::Literal(_))));
+        }
+        for suffix in &self.last_suffixes {
+            // A config with both `{id}.tar.gz` and `{id}.tar` tells them apart.
+            if let Some(stem) = respelling::without_format_after(path, suffix)
+                && own_suffix.len() <= path.len() - stem.len()
+            {
+                add_stem(stem, |it| !it.last_suffix().is_empty());
             }
         }
     }
 
     fn add_match(&self, index: Option<usize>, path: &[u8], matches: &mut Vec<Match>) {
         let pattern = index.map(|index| self.pattern(index));
+        let path = match pattern {
+            Some(pattern) => pattern.restore_affixes(path),
+            None => Some(path.to_vec()),
+        };
+        let Some(path) = path else { return };
         let is_known = |(known, known_path): &Match| {
-            *known == index && pattern.is_none_or(|it| it.has_same_parameters(path, known_path))
+            *known == index && pattern.is_none_or(|it| it.has_same_parameters(&path, known_path))
         };
         if !matches.iter().any(is_known) {
-            matches.push((index, path.to_vec()));
+            matches.push((index, path));
         }
     }
 

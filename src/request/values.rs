@@ -3,17 +3,19 @@
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
+use std::iter::once;
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use percent_encoding::percent_decode;
 use sha2::{Digest, Sha256};
 
 use super::body::{self, Pointer};
 use super::field::{Alternatives, Field};
+use super::pattern::host_name;
 use super::{
-    Ambiguous, Attribute, ClientIp, Fault, Head, Identity, Pattern, Properties, Reading,
-    Respelling, Source, credentials, form, id, only, property,
+    Ambiguous, Attribute, ClientIp, Fault, Head, Identity, NO_ROUTE, Pattern, Properties, Reading,
+    Respelling, Source, TrustedProxies, authorization, credentials, form, id, only, property,
+    respelling,
 };
 
 /// A request as its attributes see it.
@@ -24,6 +26,8 @@ pub struct Request<'a> {
     pub(crate) respellings: &'a [Respelling],
     /// The attributes that may ask for the body, so that one pass over it serves them all.
     pub(crate) body_attributes: &'a [Rc<Attribute>],
+    /// The config's, which take the place of `trusted_hops`. Set them before any value is read.
+    pub trusted_proxies: Option<&'a TrustedProxies>,
     client_ip: ClientIp,
     properties: &'a dyn Properties,
     body: OnceCell<Result<Vec<u8>, String>>,
@@ -49,6 +53,7 @@ impl<'a> Request<'a> {
             pattern,
             respellings: &[],
             body_attributes: &[],
+            trusted_proxies: None,
             client_ip,
             properties,
             body: OnceCell::new(),
@@ -69,7 +74,10 @@ impl<'a> Request<'a> {
     }
 
     pub fn ip(&self) -> Option<IpAddr> {
-        *self.ip.get_or_init(|| self.client_ip.address(&self.head.headers, self.properties))
+        *self.ip.get_or_init(|| match self.trusted_proxies {
+            Some(proxies) => proxies.client(&self.head.headers, self.properties),
+            None => self.client_ip.address(&self.head.headers, self.properties),
+        })
     }
 
     /// An attribute's value. An empty one counts as absent.
@@ -108,8 +116,8 @@ impl<'a> Request<'a> {
             Source::Query(name) => one(&mut form::values(head.query(), name)),
             Source::Cookie(name) => one(&mut credentials::cookie_values(headers, name)),
             Source::Parameter(name) => {
-                let value = pattern.and_then(|pattern| pattern.parameter(name, path));
-                one(&mut value.into_iter().map(|value| percent_decode(value).into()))
+                let value = pattern.and_then(|pattern| pattern.value(name, head.host(), path));
+                one(&mut value.into_iter())
             }
             Source::Body(pointer) => {
                 let found = self.search_body(attribute, pointer)?;
@@ -129,6 +137,17 @@ impl<'a> Request<'a> {
                 let sum =
                     self.body_sha256.get_or_init(|| crate::hex(&Sha256::digest(body)).collect());
                 Ok((!body.is_empty()).then(|| sum.to_vec().into()))
+            }
+            // The head is a copy from before the request was held, when its method was still its own.
+            Source::Method => one(&mut once(head.method().to_ascii_uppercase().into())),
+            Source::Host => one(&mut once(host_name(head.host()).into())),
+            Source::Route => {
+                let name = pattern.map_or(NO_ROUTE, |pattern| &pattern.route);
+                Ok(Some(name.as_bytes().to_vec().into()))
+            }
+            Source::Authorization => {
+                let sent = authorization::credentials(headers);
+                one(&mut sent.into_iter().map(|it| authorization::plain(it).into()))
             }
             Source::FirstOf(_) | Source::Json { .. } => Ok(None),
         }
@@ -181,6 +200,16 @@ impl<'a> Request<'a> {
                 // Rails, Laravel, Spring and Flask's `values` merge the query with the body.
                 form::add_alternatives(head.query(), &pointer.form_name(), &mut sent);
             }
+            Source::Method => {
+                for method in respelling::method_overrides(head) {
+                    sent.add(&method);
+                }
+            }
+            Source::Authorization => {
+                authorization::add_alternatives(own.unwrap_or_default(), &mut sent)
+            }
+            // Each respelling is read on its own, with its own pattern.
+            Source::Route | Source::Host => {}
             Source::Ip | Source::Jwt { .. } | Source::Property(_) | Source::FirstOf(_) => {}
             Source::BodySha256 | Source::Json { .. } => {}
         }
@@ -207,7 +236,10 @@ impl<'a> Request<'a> {
         match source {
             Body(_) | Query(_) => 16 * self.head.query().len(),
             Cookie(_) => 8 * headers(),
-            BodySha256 | Json { .. } => 0,
+            Method => 16 * self.head.query().len() + headers(),
+            Authorization => 8 * headers(),
+            Host => headers(),
+            BodySha256 | Json { .. } | Route => 0,
             Ip | Bearer | Header(_) | Parameter(_) | Jwt { .. } | Property(_) | FirstOf(_) => {
                 headers()
             }
@@ -319,6 +351,9 @@ fn ambiguous(attribute: &Attribute) -> Fault {
             attribute,
             "the Authorization header has a comma or was sent twice, so it holds several credentials",
         ),
+        Source::Authorization => {
+            unreadable(attribute, "the Authorization header holds several credentials")
+        }
         _ => Fault::Invalid(format!(
             "\"{}\" was sent more than once, with different values.",
             attribute.name

@@ -12,7 +12,7 @@ use onceward::idempotency::{ClaimPolicy, Compare, Dedupe, Detach, Idempotency, O
 use onceward::policy::{OnFailure, StatusSet};
 use onceward::rate_limit::{Algorithm, Limit, OnMissing, Quota};
 use onceward::request::{
-    Accepted, Attribute, Condition, Head, Pattern, Respelling, Source, property,
+    Accepted, Attribute, Condition, Head, Pattern, Respelling, Source, Test, property,
 };
 
 #[derive(Clone)]
@@ -312,6 +312,9 @@ fn attributes(attributes: &[Rc<Attribute>], if_none: &str) -> String {
 fn attribute(attribute: &Attribute) -> String {
     match &attribute.source {
         Source::Ip | Source::Bearer | Source::BodySha256 => attribute.name.clone(),
+        Source::Method | Source::Host | Source::Route | Source::Authorization => {
+            attribute.name.clone()
+        }
         Source::Parameter(name) => format!("{{{name}}}"),
         _ => format!("{} ({})", attribute.name, source(attribute)),
     }
@@ -327,7 +330,11 @@ fn source(of: &Attribute) -> String {
 }
 
 fn condition(condition: &Condition) -> String {
-    let tests = condition.0.iter().map(|(subject, accepted)| {
+    list(condition.clauses().map(clause), ", or ")
+}
+
+fn clause(tests: &[Test]) -> String {
+    let tests = tests.iter().map(|(subject, accepted)| {
         let values = match accepted {
             Accepted::Values(values) => {
                 list(values.iter().map(|it| format!("{:?}", String::from_utf8_lossy(it))), " or ")
@@ -335,6 +342,12 @@ fn condition(condition: &Condition) -> String {
             Accepted::Networks(networks) => {
                 list(networks.iter().map(|network| format!("in {network}")), " or ")
             }
+            Accepted::Prefixes(prefixes) => list(
+                prefixes.iter().map(|it| format!("{:?}...", String::from_utf8_lossy(it))),
+                " or ",
+            ),
+            Accepted::Present(true) => "present".to_owned(),
+            Accepted::Present(false) => "absent".to_owned(),
         };
         format!("{} is {values}", attribute(subject))
     });

@@ -164,7 +164,6 @@ fn attributes(limit: &Limit) -> impl Iterator<Item = &Attribute> {
         .iter()
         .chain(&limit.unless)
         .chain(limit.overrides.iter().map(|other| &other.when));
-    let tested =
-        conditions.flat_map(|condition| condition.0.iter().map(|(attribute, _)| attribute));
+    let tested = conditions.flat_map(|condition| condition.attributes());
     limit.by.iter().chain(&limit.quota_from).chain(tested).map(AsRef::as_ref)
 }

@@ -35,7 +35,7 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
 }
 
 fn check_values(condition: &Condition, at: &JsonPath, found: &mut Findings) {
-    for (attribute, accepted) in &condition.0 {
+    for (attribute, accepted) in condition.tests() {
         let Accepted::Values(values) = accepted else { continue };
         for value in values {
             if let Some((kind, message)) = fault(attribute, &String::from_utf8_lossy(value)) {

@@ -213,7 +213,9 @@ fn check_rule(rule: &Idempotency, part: &RoutePart, found: &mut Findings) {
                        the first client's session; put a cookie that the client already has in `scope`";
         found.add(Kind::SharedCookies, at.key("replay_cookies"), message);
     }
-    let names_a_caller = |leaf: &&Attribute| matches!(leaf.source, Source::Ip | Source::Bearer);
+    let names_a_caller = |leaf: &&Attribute| {
+        matches!(leaf.source, Source::Ip | Source::Bearer | Source::Authorization)
+    };
     if rule.key_from.as_ref().is_some_and(|key| key.leaves().iter().any(names_a_caller))
         && let Some(at) = part.setter(|it| it.key_from.is_some())
     {

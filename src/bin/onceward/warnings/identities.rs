@@ -25,7 +25,7 @@ const CREDENTIAL_WORDS: &[&str] = &[
 pub(super) fn check(parts: &Parts, found: &mut Findings) {
     for part in &parts.limits {
         check_stability(&part.limit.by, "gets a fresh budget", &part.at.key("by"), found);
-        for (attribute, _) in part.limit.when.iter().flat_map(|when| &when.0) {
+        for attribute in part.limit.when.iter().flat_map(|when| when.attributes()) {
             if attribute.leaves().into_iter().any(is_host) {
                 let at = part.at.key("when").key(&attribute.name);
                 found.add(Kind::RawHost, at, raw_host(attribute, "escapes the limit"));
@@ -118,7 +118,7 @@ fn check_proof(identity: &[Rc<Attribute>], what: &str, at: JsonPath, found: &mut
 /// Whether a client cannot give this attribute another client's value.
 fn proves_identity(leaf: &Attribute) -> bool {
     match &leaf.source {
-        Source::Bearer | Source::Jwt { .. } => true,
+        Source::Bearer | Source::Authorization | Source::Jwt { .. } => true,
         Source::Property(path) => match property::segments(path)[..] {
             ["request" | "source" | "destination" | "xds", ..] => false,
             ["connection", ..] => path.trim_end_matches("_digest").ends_with("peer_certificate"),
@@ -130,6 +130,9 @@ fn proves_identity(leaf: &Attribute) -> bool {
             !name.contains("idempotency") && words.any(|word| CREDENTIAL_WORDS.contains(&word))
         }
         Source::Ip
+        | Source::Method
+        | Source::Host
+        | Source::Route
         | Source::Parameter(_)
         | Source::Body(_)
         | Source::BodySha256

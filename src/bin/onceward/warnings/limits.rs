@@ -41,6 +41,8 @@ fn is_set_by_client(attribute: &Attribute) -> bool {
     use Source::*;
     match attribute.source {
         Query(_) | Cookie(_) | Body(_) | BodySha256 | Parameter(_) => true,
+        Method | Host => true,
+        Authorization | Route => false,
         Ip | Bearer | Header(_) | Jwt { .. } | Property(_) | FirstOf(_) | Json { .. } => false,
     }
 }

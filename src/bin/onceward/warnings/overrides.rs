@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::iter::successors;
 
 use ipnet::IpNet;
-use onceward::request::{Accepted, Condition};
+use onceward::request::{Accepted, Condition, Test};
 
 use super::parts::LimitPart;
 use super::{Findings, Kind, Parts};
@@ -44,6 +44,9 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
 
 /// An attribute that cannot meet both conditions at once.
 fn contradiction<'a>(one: &Condition, other: &'a Condition) -> Option<&'a str> {
+    if one.clauses().count() > 1 || other.clauses().count() > 1 {
+        return None;
+    }
     other.0.iter().find_map(|(attribute, accepted)| {
         let (_, allowed) = one.0.iter().find(|(own, _)| own.name == attribute.name)?;
         let (Accepted::Values(values), Accepted::Values(allowed)) = (accepted, allowed) else {
@@ -68,6 +71,8 @@ type Term<'a> = (&'a str, Value<'a>);
 enum Value<'a> {
     Text(&'a [u8]),
     Network(IpNet),
+    Prefix(&'a [u8]),
+    Present(bool),
 }
 
 /// The cases that earlier conditions take, as a trie of terms, so that no condition is compared with
@@ -108,7 +113,7 @@ impl<'a> Taken<'a> {
 
 fn wider<'a>(value: &Value<'a>) -> Option<Value<'a>> {
     match value {
-        Value::Text(_) => None,
+        Value::Text(_) | Value::Prefix(_) | Value::Present(_) => None,
         Value::Network(network) => network.supernet().map(Value::Network),
     }
 }
@@ -120,8 +125,13 @@ const MAX_GROWTH: usize = 32;
 
 /// Every way to meet the condition.
 fn cases(condition: &Condition) -> Option<Vec<Vec<Term<'_>>>> {
+    let of_clauses = condition.clauses().map(cases_of_clause);
+    Some(of_clauses.collect::<Option<Vec<_>>>()?.concat())
+}
+
+fn cases_of_clause(clause: &[Test]) -> Option<Vec<Vec<Term<'_>>>> {
     let mut lists: Vec<_> =
-        condition.0.iter().map(|(it, accepted)| (it.name.as_str(), values(accepted))).collect();
+        clause.iter().map(|(it, accepted)| (it.name.as_str(), values(accepted))).collect();
     lists.sort_by_key(|(name, _)| *name);
     let lengths = || lists.iter().map(|(_, values)| values.len());
     let count = lengths().fold(1, usize::saturating_mul);
@@ -142,5 +152,7 @@ fn values(accepted: &Accepted) -> Vec<Value<'_>> {
     match accepted {
         Accepted::Values(values) => values.iter().map(|text| Value::Text(text)).collect(),
         Accepted::Networks(ranges) => ranges.iter().map(|it| Value::Network(it.trunc())).collect(),
+        Accepted::Prefixes(prefixes) => prefixes.iter().map(|it| Value::Prefix(it)).collect(),
+        Accepted::Present(wanted) => vec![Value::Present(*wanted)],
     }
 }

@@ -61,7 +61,10 @@ fn path_as_host(pattern: &Pattern) -> Option<String> {
 
 fn is_host(text: &str) -> bool {
     let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    if has_port || text.starts_with('[') || text == "localhost" || text.parse::<Ipv4Addr>().is_ok()
+    if has_port
+        || text.starts_with(['[', '{'])
+        || text == "localhost"
+        || text.parse::<Ipv4Addr>().is_ok()
     {
         return true;
     }

@@ -19,7 +19,10 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
             }
         }
         for pattern in &part.route.patterns {
-            earlier.insert(part.route.index, pattern);
+            // The trie would take `{name}:cancel` for `{name}`, which covers more.
+            if (0..pattern.segments.len()).all(|index| pattern.affixes(index).is_none()) {
+                earlier.insert(part.route.index, pattern);
+            }
         }
     }
 }
