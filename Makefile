@@ -24,7 +24,7 @@ build: ## Build the module, dist/onceward.wasm
 	$(CARGO) rustc --locked --release $(WASM) --crate-type cdylib -- \
 		-C link-arg=--compress-relocations -C llvm-args=-inline-threshold=100
 	mkdir -p dist
-	cp "$${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/release/onceward.wasm" dist/
+	scripts/shrink-module "$${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/release/onceward.wasm" dist/onceward.wasm
 
 command: ## Build the command, dist/onceward
 	$(CARGO) build --locked --bin onceward
