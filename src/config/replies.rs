@@ -3,8 +3,8 @@
 use super::scalar::{OwnHeaders, TOKEN, is_word};
 use super::spec::{CorsSpec, ErrorSpec, Map, ReportSpec, entries};
 use super::{ConfigError, JsonPath};
-use crate::rate_limit::{Dialect, Shown, placeholders};
-use crate::reply::{Cors, ErrorOverride, Errors, Reason, is_framing};
+use crate::rate_limit::{Dialect, Shown};
+use crate::reply::{Cors, ErrorOverride, Errors, Reason, is_framing, placeholders};
 
 /// `layers` has the top level first. Within the merged map, a code's entry wins over `*`.
 pub(super) fn errors(layers: &[(&Map<ErrorSpec>, JsonPath)]) -> Result<Errors, ConfigError> {

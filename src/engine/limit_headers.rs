@@ -5,9 +5,8 @@ use super::stream::Stream;
 use crate::Millis;
 use crate::headers::Headers;
 use crate::rate_limit::headers::{self, Report};
-use crate::rate_limit::placeholders::Figures;
 use crate::rate_limit::{Algorithm, Budget, Limit, LimitStatus, Shown};
-use crate::reply::template;
+use crate::reply::{Figures, template};
 use crate::store::{LimitCheck, LimitChecks, LimitPermit, Settlement};
 
 /// The limits that the client is told of: those whose status is known.

@@ -2,8 +2,7 @@
 
 use super::flow::{Flow, store_unavailable};
 use super::stream::Stream;
-use crate::rate_limit::headers::seconds;
-use crate::reply::{ByLimit, Problem, Reason};
+use crate::reply::{ByLimit, Problem, Reason, seconds};
 use crate::store::{LimitCheck, LimitChecks};
 
 impl<S: Stream> Flow<'_, S> {

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 pub use super::upstream::merge;
 use super::{Algorithm, Budget, LimitStatus, upstream};
-use crate::Millis;
 use crate::headers::Headers;
+pub use crate::reply::seconds;
 
 /// A family of rate-limit headers: `X-RateLimit-*`, or a version of the IETF draft.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,11 +58,6 @@ impl Report<'_> {
         let LimitStatus { wait, remaining, reset, .. } = self.standing;
         (self.shadow, Reverse(wait), remaining / self.budget.cost.max(1), Reverse(reset))
     }
-}
-
-/// Rounded up, so that waiting this long is enough.
-pub fn seconds(span: Millis) -> u64 {
-    span.div_ceil(1000)
 }
 
 /// Whether a header belongs to any dialect.

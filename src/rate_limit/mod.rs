@@ -9,7 +9,6 @@ mod limit;
 mod metering;
 mod overrides;
 mod period;
-pub(crate) mod placeholders;
 mod slots;
 mod structured;
 mod upstream;
@@ -22,7 +21,6 @@ pub(crate) use limit::Applied;
 pub use limit::{Algorithm, Limit, MAX_PERIOD_QUOTA, MAX_QUOTA, OnMissing, Override, Quota};
 pub use metering::{CostOverride, Metering, Usage};
 pub(crate) use overrides::OverrideIndex;
-pub use placeholders::Figures;
 
 // A released name.
 #[doc(hidden)]

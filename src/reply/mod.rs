@@ -2,11 +2,13 @@
 
 pub(crate) mod coding;
 mod cors;
+pub(crate) mod placeholders;
 mod problem;
 mod reason;
 pub(crate) mod template;
 
 pub use cors::Cors;
+pub use placeholders::{Figures, seconds};
 pub(crate) use problem::Reader;
 pub use problem::{ByLimit, ErrorOverride, Errors, FirstSeen, Problem};
 pub use reason::Reason;

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::template::{self, Filling};
-use super::{Reason, Reply};
+use super::{Figures, Reason, Reply, seconds};
 use crate::Millis;
 use crate::headers::Headers;
-use crate::rate_limit::headers::seconds;
-use crate::rate_limit::placeholders::Figures;
 use crate::request::Fault;
 
 /// A refusal, before a route's `errors` turns it into a [`Reply`].

@@ -11,7 +11,7 @@ pub(super) fn is_admitted(commands: &[CounterCommand], counted: &[Counted]) -> b
     !commands.iter().zip(counted).any(|(command, counted)| is_refusal(command.action, counted))
 }
 
-pub(crate) fn is_refusal(action: Action, counted: &Counted) -> bool {
+pub(super) fn is_refusal(action: Action, counted: &Counted) -> bool {
     action == Action::Spend && counted.is_ok_and(|status| !status.fits())
 }
 

@@ -18,6 +18,7 @@ mod limit_checks;
 mod limit_permit;
 mod open_charges;
 pub mod redis;
+mod released;
 mod sealing;
 mod session;
 pub mod shared;
@@ -25,15 +26,14 @@ pub mod shared;
 use std::cell::Cell;
 use std::rc::Rc;
 
-pub(crate) use all_or_none::is_refusal;
 pub(crate) use claim_permit::{Claim, ClaimPermit, Completion};
 pub use counter_command::{Action, Counted, CounterCommand};
 pub(crate) use limit_checks::{LimitCheck, LimitChecks};
 pub(crate) use limit_permit::{LimitPermit, Reset, Settlement};
+#[doc(hidden)]
+pub use released::{Charge, is_admitted};
 pub(crate) use session::Session;
 
-#[doc(hidden)]
-pub use crate::compat::counters::{Charge, is_admitted};
 pub use crate::policy::{Failure, OnFailure};
 
 use crate::buffer_budget::BufferBudget;

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::headers::seconds;
+use super::template::{self, Filling};
 use crate::Millis;
-use crate::reply::template::{self, Filling};
 
 /// For a config's refusal.
 pub(crate) const ALLOWED: &str = "{name}, {route}, {quota}, {remaining}, {used}, {reset} and {retry_after}; \
@@ -74,6 +73,11 @@ pub(crate) fn unknown(template: &str) -> impl Iterator<Item = &str> {
 /// Whether it is a placeholder, apart from its format.
 pub(crate) fn has_known_name(placeholder: &str) -> bool {
     placeholder.split(':').next().is_some_and(|name| Figures::default().filling(name).is_some())
+}
+
+/// Rounded up, so that waiting this long is enough.
+pub fn seconds(span: Millis) -> u64 {
+    span.div_ceil(1000)
 }
 
 fn whole(number: u64) -> Filling {
