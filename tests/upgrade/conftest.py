@@ -1,11 +1,42 @@
+import uuid
 from collections.abc import Iterator
 
 import pytest
+from last_release import RELEASE
 
-from harness import Upstream
+from harness import Envoy, Upstream
+from harness.encryption import KEYS, encrypting
+from harness.redis_servers import RedisServer
 
 
 @pytest.fixture(scope="module")
 def upstream() -> Iterator[Upstream]:
     with Upstream() as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def running(upstream):
+    """A store, and a proxy of each age in the Envoy config of its own age."""
+    with RedisServer() as server:
+        options = server.store().set_up({})
+        released = {"module": RELEASE / "onceward.wasm", "base": RELEASE / "envoy/envoy-redis.yaml"}
+        with (
+            Envoy({}, upstream.port, **options | released) as old,
+            Envoy({}, upstream.port, environment=KEYS, **options) as new,
+        ):
+            yield server.store(), old, new
+
+
+@pytest.fixture
+def proxies(running, upstream):
+    """`proxies(old_config, new_config, *keys)`: both proxies, in this test's own namespace."""
+    (store, old, new), namespace = running, uuid.uuid4().hex
+    upstream.forget()
+
+    def configure(old_config, new_config, *keys):
+        old.reload(store.configure(old_config, namespace))
+        new.reload(encrypting(store.configure(new_config, namespace), *keys))
+        return old, new
+
+    return configure

@@ -1,47 +1,15 @@
 """The last release on one Redis with today's module, which uses fields that the release lacks."""
 
-import uuid
-
 import pytest
-from last_release import RELEASE
 
-from harness import Envoy, Reply, switches
+from harness import Reply, switches
 from harness.configs import keyed
-from harness.encryption import KEYS, encrypting
-from harness.redis_servers import RedisServer
 from harness.switches import ROUTES
 
 # With either policy, a record that a module took for a failure of the store would run again.
 EACH_POLICY = pytest.mark.parametrize("policy", ["allow", "local"])
 NOT_KEPT = (410, "idempotency-response-unavailable")
 UNKNOWN = (410, "idempotency-outcome-unknown")
-
-
-@pytest.fixture(scope="module")
-def running(upstream):
-    """A store, and a proxy of each age in the Envoy config of its own age."""
-    with RedisServer() as server:
-        options = server.store().set_up({})
-        released = {"module": RELEASE / "onceward.wasm", "base": RELEASE / "envoy/envoy-redis.yaml"}
-        with (
-            Envoy({}, upstream.port, **options | released) as old,
-            Envoy({}, upstream.port, environment=KEYS, **options) as new,
-        ):
-            yield server.store(), old, new
-
-
-@pytest.fixture
-def proxies(running, upstream):
-    """`proxies(old_config, new_config, *keys)`: both proxies, in this test's own namespace."""
-    (store, old, new), namespace = running, uuid.uuid4().hex
-    upstream.forget()
-
-    def configure(old_config, new_config, *keys):
-        old.reload(store.configure(old_config, namespace))
-        new.reload(encrypting(store.configure(new_config, namespace), *keys))
-        return old, new
-
-    return configure
 
 
 @EACH_POLICY
