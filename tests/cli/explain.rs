@@ -1,3 +1,5 @@
+mod limits;
+
 use crate::onceward;
 
 const CONFIG: &str = r#"{

@@ -1,5 +1,7 @@
 //! A refusal says how to mend the config.
 
+mod limits;
+
 use serde_json::{Value, json};
 
 use crate::onceward;
@@ -88,8 +90,7 @@ fn an_attribute_that_another_route_supplies_is_not_called_unknown() {
 #[test]
 fn a_count_is_told_the_range_of_its_own_field() {
     for (config, range) in [
-        (limit("cost", json!(-1)), "from 1 to 1000000000"),
-        (limit("cost", json!(0)), "from 1 to 1000000000"),
+        (limit("cost", json!(-1)), "from 0 to 1000000000"),
         (limit("burst", json!(0.5)), "from 1 to 1000000000"),
         (json!({"idempotency": {"scope": [], "key": {"min_length": -1}}}), "from 1 to 4096"),
         (json!({"client_ip": {"ipv6_prefix": "/64"}}), "from 1 to 128"),

@@ -59,7 +59,9 @@ fn generated_files_equal_the_commands_output() {
 fn the_latch_is_there_only_when_a_body_is_read_or_a_key_is_kept() {
     let limit = |field: &str, value| {
         let limit = json!({"name": "a", "quota": 1, "window": "1s", field: value});
-        let attributes = json!({"field": {"body": "/x"}, "either": {"first_of": ["ip", "field"]}});
+        let attributes = json!({
+            "field": {"body": "/x"}, "either": {"first_of": ["ip", "field"]}, "used": {"response_body": "/x"},
+        });
         json!({"attributes": attributes, "routes": [{"match": "/a", "limits": [limit]}]})
     };
     for (config, needed) in [
@@ -69,6 +71,11 @@ fn the_latch_is_there_only_when_a_body_is_read_or_a_key_is_kept() {
         (limit("unless", json!({"field": "x"})), true),
         (limit("quota_from", json!("field")), true),
         (limit("overrides", json!([{"when": {"field": "x"}, "quota": 2}])), true),
+        (limit("overrides", json!([{"when": {"field": "x"}, "cost": 0}])), true),
+        (limit("when", json!([{"method": "GET"}, {"field": {"present": true}}])), true),
+        (limit("cost", json!({"reserve": "field"})), true),
+        (limit("cost", json!({"settle": "used"})), false),
+        (limit("ban", json!({"after": 1, "within": "1s", "for": "1s", "by": ["field"]})), true),
         (json!({"idempotency": {"enabled": false}}), false),
         (json!({"idempotency": {"scope": []}}), true),
         (json!({"routes": [{"match": "/{id}", "dedupe": {"by": ["id"]}}]}), true),

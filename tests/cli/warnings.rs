@@ -1,5 +1,8 @@
 //! Configs that load but do not do what they say, and their near neighbours that do.
 
+mod callers;
+mod limits;
+
 use serde_json::{Value, json};
 
 use crate::onceward;
@@ -215,8 +218,8 @@ fn a_condition_compares_whole_values_as_text() {
         (">= 100", "literal-value", "or operators"),
         ("!free", "literal-value", "`unless`"),
         ("free, trial", "literal-value", "as a list"),
-        ("10.0.0.0/8", "range-as-text", r#"only "ip" takes ranges"#),
-        ("2001:db8::/32", "range-as-text", "trusted_hops"),
+        ("10.0.0.0/8", "range-as-text", r#"{"cidr": "10.0.0.0/8"}"#),
+        ("2001:db8::/32", "range-as-text", "trusted_ranges"),
         ("free ", "impossible-value", "no space"),
     ] {
         assert_warns(
@@ -440,9 +443,9 @@ fn idempotency_that_protects_nothing_is_reported() {
 }
 
 #[test]
-fn only_the_known_placeholders_are_filled_and_only_in_the_body() {
+fn an_error_of_any_kind_has_its_placeholders_only_in_the_body() {
     for (error, place, says) in [
-        (json!({"body": {"wait": "{retry_after}s"}}), "body", "Retry-After header"),
+        (json!({"body": {"wait": "{retry_after}s"}}), "body", r#"under "rate-limited""#),
         (json!({"body": ["{ code }"]}), "body", "{ code } is sent as it stands"),
         (json!({"body": {"error": "{{code}}"}}), "body", "one pair of braces"),
         (json!({"body": {"error": "${detail}"}}), "body", "no $"),

@@ -86,6 +86,62 @@ def test_they_agree_on_the_fields_for_safe_retries(validator, config, valid):
     assert_agree(validator, config, valid)
 
 
+def limited(**fields):
+    attributes = {"most": {"body": "/max_tokens"}, "used": {"response_body": "/usage"}}
+    return {"attributes": attributes, "limits": [LIMIT | fields]}
+
+
+def routed(**fields):
+    return limited() | {"routes": [{"match": "{shop}.example.com/{id}:cancel", **fields}]}
+
+
+BAN = {"after": 3, "within": "1m", "for": "1h", "by": ["ip"]}
+
+
+@pytest.mark.parametrize(
+    ("config", "valid"),
+    [
+        (limited(cost={"reserve": "most", "reserve_per": 4, "default": 2, "settle": "used"}), True),
+        (limited(cost=0, overrides=[{"when": {"method": "POST"}, "cost": 2}]), True),
+        (limited(algorithm="concurrency", window=None, lease="5s", description="Streams."), True),
+        (limited(algorithm="fixed_window", window="1mo", quota=10**12, anchor="2026-01-31"), True),
+        (limited(algorithm="fixed_window", anchor=1769817600, anchor_from="most"), True),
+        (limited(ban=BAN, pause_on=[429, "5xx"], max_pause="1m", headers=False, store="local"), True),
+        (limited(headers={"x-left": "{remaining}", "x-tier": 1}, error={"html": "<p>"}), True),
+        (limited(on_store_failure="local", local_share=0.25), True),
+        (limited(when=[{"most": {"prefix": [1, "2"]}}, {"ip": {"cidr": "::1"}}]), True),
+        (limited(unless={"authorization": {"present": False}}), True),
+        (routed(limits=["a"], resets=["a", {"limit": "a", "on": [303]}], description="Jobs."), True),
+        ({"client_ip": {"trusted_ranges": ["10.0.0.0/8"], "header": "X-Real-IP"}}, True),
+        ({"attributes": {"to": {"query": "to", "normalize": "digits"}}}, True),
+        ({"report": {"upstream_header": "Onceward-Decision"}, "errors": {"banned": {"status": 403}}}, True),
+        (limited(cost="most"), False),
+        (limited(cost={"default": 0}), False),
+        (limited(cost={"reserv": "most"}), False),
+        (limited(overrides=[{"when": {"most": 1}}]), False),
+        (limited(overrides=[{"when": {"most": 1}, "cost": {"default": 1}}]), False),
+        (limited(algorithm="concurrency"), False),
+        (limited(quota=10**9 + 1), False),
+        (limited(algorithm="fixed_window", quota=10**12 + 1), False),
+        (limited(algorithm="fixed_window", anchor="Monday"), False),
+        (limited(ban=BAN | {"for": None}), False),
+        (limited(ban=BAN | {"after": 0}), False),
+        (limited(headers=["x-ratelimit"]), False),
+        (limited(store="redis"), False),
+        (limited(on_store_failure="local", local_share=0), False),
+        (limited(when=[]), False),
+        (limited(when={"most": {"suffix": "0"}}), False),
+        (limited(when={"most": {"prefix": "1", "present": True}}), False),
+        (routed(resets=[{"on": [303]}]), False),
+        ({"limits": ["a"]}, False),
+        ({"client_ip": {"trusted_ranges": []}}, False),
+    ],
+    ids=lambda value: str(value)[-70:],
+)
+def test_they_agree_on_the_kinds_of_limit(validator, config, valid):
+    assert_agree(validator, config, valid)
+
+
 def assert_agree(validator, config, valid):
     checked = subprocess.run([COMMAND, "check", "-"], input=json.dumps(config).encode(), capture_output=True)
     assert (validator.is_valid(config), checked.returncode) == (valid, 0 if valid else 1)

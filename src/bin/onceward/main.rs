@@ -4,6 +4,7 @@
 
 mod explain;
 mod render;
+mod schema;
 mod source;
 mod warnings;
 
@@ -12,8 +13,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use onceward::config::{self, Config, Plugin, spec::Spec};
-use schemars::generate::SchemaSettings;
+use onceward::config::{self, Config, Plugin};
 
 use render::Platform;
 use source::Source;
@@ -95,7 +95,9 @@ fn run(command: Command) -> Result<String, Failure> {
     match command {
         Command::Check { file, deny_warnings } => check(&Source::read(&file)?, deny_warnings),
         Command::Explain { file, method, url } => {
-            Ok(explain::explain(&*Source::read(&file)?.filter()?, &method, &url))
+            let source = Source::read(&file)?;
+            let config = source.filter()?;
+            Ok(explain::explain(&source.parse(config::read)?, &config, &method, &url))
         }
         Command::Render { platform, quiet } => {
             let source = Source::read(platform.file())?;
@@ -107,13 +109,7 @@ fn run(command: Command) -> Result<String, Failure> {
             }
             Ok(rendered)
         }
-        Command::Schema => {
-            // Draft 7 is the newest that every editor knows.
-            let mut schema =
-                SchemaSettings::draft07().into_generator().into_root_schema_for::<Spec>();
-            schema.insert("title".into(), "Onceward config".into());
-            Ok(format!("{:#}\n", schema.as_value()))
-        }
+        Command::Schema => Ok(format!("{:#}\n", schema::schema())),
     }
 }
 
@@ -134,7 +130,7 @@ fn check(source: &Source, deny_warnings: bool) -> Result<String, Failure> {
 
 /// Prints a config's warnings and counts them.
 fn warn(source: &Source, config: &Config, platform: Option<&Platform>) -> Result<usize, Failure> {
-    let warnings = warnings::find(&source.parse(config::read)?, config, platform);
+    let warnings = warnings::find(source.text(), &source.parse(config::read)?, config, platform);
     let count = warnings.len();
     if count > 0 {
         print_to_stderr(&source.report("warning", warnings));

@@ -13,8 +13,6 @@ use minijinja::value::{Serde, merge_maps};
 use minijinja::{Value, context};
 use onceward::config::{Config, Route};
 use onceward::idempotency::Detach;
-use onceward::rate_limit::Limit;
-use onceward::request::Attribute;
 
 use options::Kubernetes;
 pub(crate) use options::{Gateway, Platform};
@@ -155,15 +153,5 @@ fn add_detach(
 /// Whether the filter ever holds back a request of this route to read its body.
 fn needs_latch(route: &Route) -> bool {
     let mut limits = route.limits.iter().chain(&route.resets);
-    route.is_keyed() || limits.any(|limit| attributes(limit).any(Attribute::reads_body))
-}
-
-fn attributes(limit: &Limit) -> impl Iterator<Item = &Attribute> {
-    let conditions = limit
-        .when
-        .iter()
-        .chain(&limit.unless)
-        .chain(limit.overrides.iter().map(|other| &other.when));
-    let tested = conditions.flat_map(|condition| condition.attributes());
-    limit.by.iter().chain(&limit.quota_from).chain(tested).map(AsRef::as_ref)
+    route.is_keyed() || limits.any(|limit| limit.attributes().iter().any(|it| it.reads_body()))
 }

@@ -1,17 +1,22 @@
 //! Attributes that would have no value on any ordinary request.
 
 use onceward::config::JsonPath;
-use onceward::config::spec::{Spec, entries};
+use onceward::config::spec::entries;
 
-use super::{Findings, Kind, nearest};
+use super::{Findings, Kind, Parts, nearest};
 
-pub(super) fn check(spec: &Spec, found: &mut Findings) {
-    for (name, attribute) in spec.attributes.iter().flat_map(entries) {
+pub(super) fn check(parts: &Parts, found: &mut Findings) {
+    let always_present = always_present(parts);
+    for (name, attribute) in parts.spec.attributes.iter().flat_map(entries) {
         let at = JsonPath::default().key("attributes").key(name);
         if let Some(message) = attribute.jwt.as_ref().and_then(|claim| literal_claim(&claim.0)) {
             found.add(Kind::LiteralClaim, at.key("jwt"), message);
         }
-        for (field, pointer) in [("body", &attribute.body), ("json", &attribute.json)] {
+        for (field, pointer) in [
+            ("body", &attribute.body),
+            ("json", &attribute.json),
+            ("response_body", &attribute.response_body),
+        ] {
             if let Some(message) = pointer.as_deref().and_then(literal_pointer) {
                 found.add(Kind::LiteralPointer, at.key(field), message);
             }
@@ -22,14 +27,25 @@ pub(super) fn check(spec: &Spec, found: &mut Findings) {
             found.add(Kind::AbsentProperty, at.key("property"), message);
         }
         let choices = attribute.first_of.as_deref().unwrap_or_default();
-        if let Some(index) = choices.iter().rev().skip(1).rev().position(|choice| choice == "ip") {
+        let is_last_read = |pair: &[String]| always_present.contains(&pair[0].as_str());
+        if let Some(index) = choices.windows(2).position(is_last_read) {
+            let (present, hidden) = (&choices[index], &choices[index + 1]);
             let message = format!(
-                "every request has an \"ip\", so \"{}\" is never read; put \"ip\" last",
-                choices[index + 1]
+                "every request has a value for \"{present}\", so \"{hidden}\" is never read; put \"{present}\" last"
             );
             found.add(Kind::HiddenChoice, at.key("first_of").index(index), message);
         }
     }
+}
+
+/// The built-in attributes that no request lacks, less those whose names the config has taken.
+fn always_present(parts: &Parts) -> Vec<&'static str> {
+    let is_taken = |name: &str| {
+        let mut patterns = parts.routes.iter().flat_map(|part| &part.route.patterns);
+        parts.spec.attributes.iter().flat_map(entries).any(|(own, _)| own == name)
+            || patterns.any(|pattern| pattern.parameters().any(|own| own == name))
+    };
+    ["ip", "method", "host", "route"].into_iter().filter(|name| !is_taken(name)).collect()
 }
 
 fn literal_claim(path: &[String]) -> Option<String> {
@@ -105,7 +121,7 @@ fn absent_property(path: &[String]) -> Option<(String, String)> {
         )),
         ("response" | "upstream", _) => Some((
             format!("Envoy knows \"{root}\" only after the filter has decided"),
-            "use a property of the request".into(),
+            "use a property of the request, or `response_header` for a cost's `settle`".into(),
         )),
         // Any other name may be one that a Wasm plugin sets, so only a near miss is reported.
         _ => {

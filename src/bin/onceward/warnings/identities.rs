@@ -5,6 +5,7 @@ use std::rc::Rc;
 use onceward::config::JsonPath;
 use onceward::request::{Attribute, Source, property};
 
+use super::parts::LimitPart;
 use super::{Findings, Kind, Parts};
 
 /// A header, cookie or query parameter with one of these words in its name is taken for a credential.
@@ -25,13 +26,15 @@ const CREDENTIAL_WORDS: &[&str] = &[
 pub(super) fn check(parts: &Parts, found: &mut Findings) {
     for part in &parts.limits {
         check_stability(&part.limit.by, "gets a fresh budget", &part.at.key("by"), found);
-        for attribute in part.limit.when.iter().flat_map(|when| when.attributes()) {
+        let tests = part.limit.when.iter().flat_map(|when| parts.tests(when, part.at.key("when")));
+        for ((attribute, _), at) in tests {
             if attribute.leaves().into_iter().any(is_host) {
-                let at = part.at.key("when").key(&attribute.name);
                 found.add(Kind::RawHost, at, raw_host(attribute, "escapes the limit"));
             }
         }
+        check_ban(part, found);
     }
+    check_trusted_ranges(parts, found);
     for part in &parts.routes {
         if let Some(rule) = &part.route.idempotency
             && let Some(at) = part.setter(|it| it.scope.is_some())
@@ -44,6 +47,39 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
             check_stability(&rule.by, "has its duplicate run", &at, found);
             check_proof(&rule.by, "id", at, found);
         }
+    }
+}
+
+fn check_ban(LimitPart { limit, at, .. }: &LimitPart, found: &mut Findings) {
+    let Some(ban) = &limit.ban else { return };
+    let mut at = at.key("ban");
+    if let Some(by) = &ban.by {
+        at = at.key("by");
+        check_stability(by, "escapes the ban", &at, found);
+    }
+    let is_own = |leaf: &Attribute| matches!(leaf.source, Source::Ip) || proves_identity(leaf);
+    let by = ban.by.as_ref().unwrap_or(&limit.by);
+    if !by.iter().any(|attribute| attribute.leaves().into_iter().all(is_own)) {
+        let names: Vec<_> = by.iter().map(|attribute| format!("{:?}", attribute.name)).collect();
+        let message = format!(
+            "a stranger can send another client's {}, and so get that client banned; \
+             give the ban a `by` that has \"ip\" or a credential",
+            names.join(" and ")
+        );
+        found.add(Kind::ForgeableBan, at, message);
+    }
+}
+
+fn check_trusted_ranges(parts: &Parts, found: &mut Findings) {
+    let Some(proxies) = &parts.config.trusted_proxies else { return };
+    if let Some(range) = proxies.ranges.iter().find(|range| range.prefix_len() == 0) {
+        let message = format!(
+            "{range} trusts the client too, so it can put any \"ip\" in {}; list only your own proxies, \
+             or count them with `trusted_hops`",
+            proxies.header
+        );
+        let at = JsonPath::default().key("client_ip").key("trusted_ranges");
+        found.add(Kind::ForgeableIp, at, message);
     }
 }
 
@@ -62,7 +98,7 @@ fn check_stability(identity: &[Rc<Attribute>], cost: &str, at: &JsonPath, found:
 fn raw_host(attribute: &Attribute, cost: &str) -> String {
     format!(
         "\"{}\" is the host as the client spelt it, so a caller who sends API.example.com, api.example.com. \
-         or a port {cost}; use {{\"property\": [\"xds\", \"virtual_host_name\"]}}, with a virtual host for each name",
+         or a port {cost}; use the built-in \"host\", or {{\"property\": [\"xds\", \"virtual_host_name\"]}} with a virtual host for each name",
         attribute.name
     )
 }
@@ -87,7 +123,7 @@ fn header(attribute: &Attribute) -> Option<&str> {
 /// How one caller comes to have several values, and what to use instead.
 fn instability(attribute: &Attribute) -> Option<(&'static str, &'static str)> {
     if header(attribute) == Some("x-forwarded-for") {
-        let fix = "use \"ip\", with `client_ip.trusted_hops`";
+        let fix = "use \"ip\", with `client_ip.trusted_hops` or `trusted_ranges`";
         return Some(("starts with whatever the client sends", fix));
     }
     let Source::Property(path) = &attribute.source else { return None };

@@ -57,6 +57,13 @@ kinds! {
     LiteralName => "literal-name",
     SharedKey => "shared-key",
     UnverifiedClaim => "unverified-claim",
+    CostNeverFits => "cost-never-fits",
+    ErrorsKeepReservation => "errors-keep-reservation",
+    ClientPicksCost => "client-picks-cost",
+    QuotaInMemory => "quota-in-memory",
+    OffCalendar => "off-calendar",
+    ForgeableBan => "forgeable-ban",
+    ForgeableIp => "forgeable-ip",
 }
 
 #[cfg(test)]

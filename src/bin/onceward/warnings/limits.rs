@@ -8,7 +8,11 @@ use super::{Findings, Kind, Parts};
 
 pub(super) fn check(parts: &Parts, found: &mut Findings) {
     for LimitPart { limit, at, .. } in &parts.limits {
-        if !refunds_in_full(limit.algorithm) && !limit.refund_on.is_empty() {
+        // A reservation that is settled comes back in full.
+        if !refunds_in_full(limit.algorithm)
+            && !limit.refund_on.is_empty()
+            && limit.usage().is_empty()
+        {
             let message = "a token bucket refunds only what has not refilled since the charge, so after a slow \
                            answer it gives back little or nothing; use \"algorithm\": \"sliding_window\"";
             found.add(Kind::RefundOnBucket, at.key("refund_on"), message);
@@ -18,8 +22,7 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
                            add `by`, or remove `on_missing`";
             found.add(Kind::NoEffect, at.key("on_missing"), message);
         }
-        let mut sources = limit.quota_from.iter().flat_map(|attribute| attribute.leaves());
-        if let Some(leaf) = sources.find(|leaf| is_set_by_client(leaf)) {
+        if let Some(leaf) = limit.quota_from.as_deref().and_then(written_by_client) {
             let message = format!(
                 "the client writes \"{}\", so it can send \"unlimited\"; read the quota from a `jwt` claim or a `property`",
                 leaf.name
@@ -36,13 +39,17 @@ fn refunds_in_full(algorithm: Algorithm) -> bool {
     }
 }
 
+/// A source of the attribute that the client can fill as it likes.
+pub(super) fn written_by_client(attribute: &Attribute) -> Option<&Attribute> {
+    attribute.leaves().into_iter().find(|leaf| is_set_by_client(leaf))
+}
+
 /// A header is not counted, because an earlier filter often sets it.
 fn is_set_by_client(attribute: &Attribute) -> bool {
     use Source::*;
     match attribute.source {
-        Query(_) | Cookie(_) | Body(_) | BodySha256 | Parameter(_) => true,
-        Method | Host => true,
-        Authorization | Route => false,
-        Ip | Bearer | Header(_) | Jwt { .. } | Property(_) | FirstOf(_) | Json { .. } => false,
+        Query(_) | Cookie(_) | Body(_) | BodySha256 | Parameter(_) | Method | Host => true,
+        Ip | Bearer | Authorization | Route | Header(_) | Jwt { .. } | Property(_) => false,
+        FirstOf(_) | Json { .. } => false,
     }
 }

@@ -4,6 +4,7 @@
 
 mod attributes;
 mod conditions;
+mod costs;
 mod findings;
 mod idempotency;
 mod identities;
@@ -13,6 +14,8 @@ mod overrides;
 mod parameters;
 mod parts;
 mod patterns;
+mod periods;
+mod placeholders;
 mod platforms;
 mod replies;
 mod routes;
@@ -27,17 +30,24 @@ pub(crate) use findings::Warning;
 use kind::Kind;
 use parts::Parts;
 
-/// The warnings that the config does not accept. `platform` adds those that only `render` gives.
-pub(crate) fn find(spec: &Spec, config: &Config, platform: Option<&Platform>) -> Vec<Warning> {
-    let parts = Parts::new(spec, config);
+/// The warnings that the config in `text` does not accept. `platform` adds those that only `render` gives.
+pub(crate) fn find(
+    text: &str,
+    spec: &Spec,
+    config: &Config,
+    platform: Option<&Platform>,
+) -> Vec<Warning> {
+    let parts = Parts::new(text, spec, config);
     let mut found = Findings::new(&parts);
-    attributes::check(spec, &mut found);
+    attributes::check(&parts, &mut found);
     patterns::check(&parts, &mut found);
     routes::check(&parts, &mut found);
     conditions::check(&parts, &mut found);
     identities::check(&parts, &mut found);
     parameters::check(&parts, &mut found);
     limits::check(&parts, &mut found);
+    costs::check(&parts, &mut found);
+    periods::check(&parts, &mut found);
     overrides::check(&parts, &mut found);
     idempotency::check(&parts, &mut found);
     replies::check(&parts, &mut found);

@@ -10,50 +10,80 @@ use super::parts::LimitPart;
 use super::{Findings, Kind, Parts};
 
 pub(super) fn check(parts: &Parts, found: &mut Findings) {
-    for LimitPart { limit, at, .. } in &parts.limits {
-        let mut earlier = Taken::default();
+    for part in &parts.limits {
+        let LimitPart { limit, at, .. } = part;
+        // The quota and the cost each come from the first match that has one.
+        let (mut quotas, mut costs) = (Taken::default(), Taken::default());
         if let Some(unless) = &limit.unless {
-            earlier.insert(unless, Taker::Unless);
+            quotas.insert(unless, Taker::Unless);
+            costs.insert(unless, Taker::Unless);
         }
-        if limit.when.as_ref().is_some_and(|when| earlier.last_taker(when).is_some()) {
+        if limit.when.as_ref().is_some_and(|when| quotas.last_taker(when).is_some()) {
             let message = "every request that meets `when` meets `unless` too, so the limit never applies; narrow `unless`";
             found.add(Kind::NoEffect, at.key("unless"), message);
         }
-        for (index, entry) in limit.overrides.iter().enumerate() {
-            let excluded = limit.when.as_ref().and_then(|when| contradiction(when, &entry.when));
-            let why = match (excluded, earlier.last_taker(&entry.when)) {
-                (Some(name), _) => Some(format!(
-                    "the limit's `when` allows none of its values of \"{name}\"; add them there"
-                )),
-                (_, Some(Taker::Unless)) => {
-                    Some("`unless` exempts all of its requests; take them out of `unless`".into())
+        for entry in part.overrides() {
+            let excluded = limit.when.as_ref().and_then(|when| contradiction(when, entry.when));
+            let mut fields = Vec::new();
+            for (field, is_set, earlier) in [
+                ("quota", entry.quota.is_some(), &mut quotas),
+                ("cost", entry.cost.is_some(), &mut costs),
+            ] {
+                if is_set {
+                    fields.push((field, why_hidden(excluded, earlier.last_taker(entry.when))));
+                    earlier.insert(entry.when, Taker::Override(entry.index));
                 }
-                (_, Some(Taker::Override(other))) => Some(format!(
-                    "the first match wins, and after overrides[{other}] none of its requests is left; put the narrower override first"
-                )),
-                (None, None) => None,
-            };
-            if let Some(why) = why {
-                let message = format!("this override never applies: {why}");
-                found.add(Kind::HiddenOverride, at.key("overrides").index(index), message);
             }
-            earlier.insert(&entry.when, Taker::Override(index));
+            let is_all_hidden = fields.iter().all(|(_, why)| why.is_some());
+            if let Some((field, Some(why))) = fields.iter().find(|(_, why)| why.is_some()) {
+                let (what, at) = if is_all_hidden {
+                    ("override", entry.at)
+                } else {
+                    (*field, entry.at.key(field))
+                };
+                found.add(Kind::HiddenOverride, at, format!("this {what} never applies: {why}"));
+            }
         }
     }
 }
 
-/// An attribute that cannot meet both conditions at once.
+/// `excluded` is an attribute on which the override contradicts the limit's `when`.
+fn why_hidden(excluded: Option<&str>, taker: Option<Taker>) -> Option<String> {
+    Some(match (excluded, taker) {
+        (Some(name), _) => {
+            format!("the limit's `when` allows none of its values of \"{name}\"; add them there")
+        }
+        (_, Some(Taker::Unless)) => {
+            "`unless` exempts all of its requests; take them out of `unless`".into()
+        }
+        (_, Some(Taker::Override(other))) => format!(
+            "the first match wins, and after overrides[{other}] none of its requests is left; put the narrower override first"
+        ),
+        (None, None) => return None,
+    })
+}
+
+/// If no request can meet both conditions, an attribute that stands in the way.
 fn contradiction<'a>(one: &Condition, other: &'a Condition) -> Option<&'a str> {
-    if one.clauses().count() > 1 || other.clauses().count() > 1 {
-        return None;
-    }
-    other.0.iter().find_map(|(attribute, accepted)| {
-        let (_, allowed) = one.0.iter().find(|(own, _)| own.name == attribute.name)?;
-        let (Accepted::Values(values), Accepted::Values(allowed)) = (accepted, allowed) else {
-            return None;
+    let pairs = one.clauses().flat_map(|own| other.clauses().map(move |theirs| (own, theirs)));
+    let names: Option<Vec<_>> = pairs.map(|(own, theirs)| clash(own, theirs)).collect();
+    names?.first().copied()
+}
+
+fn clash<'a>(one: &[Test], other: &'a [Test]) -> Option<&'a str> {
+    other.iter().find_map(|(attribute, accepted)| {
+        let (_, allowed) = one.iter().find(|(own, _)| own.name == attribute.name)?;
+        let is_apart = match (accepted, allowed) {
+            // A claim or a property may be a list, and so have a value for each condition.
+            (Accepted::Values(values), Accepted::Values(allowed)) => {
+                !attribute.may_be_list() && values.is_disjoint(allowed)
+            }
+            _ => {
+                let wants_none = |test| matches!(test, &Accepted::Present(false));
+                wants_none(accepted) != wants_none(allowed)
+            }
         };
-        // A claim or a property may be a list, and so have a value for each condition.
-        (!attribute.may_be_list() && values.is_disjoint(allowed)).then_some(attribute.name.as_str())
+        is_apart.then_some(attribute.name.as_str())
     })
 }
 
@@ -111,13 +141,21 @@ impl<'a> Taken<'a> {
     }
 }
 
+/// The next term that accepts all that this one does.
 fn wider<'a>(value: &Value<'a>) -> Option<Value<'a>> {
-    match value {
-        Value::Text(_) | Value::Prefix(_) | Value::Present(_) => None,
-        Value::Network(network) => network.supernet().map(Value::Network),
+    match *value {
+        Value::Text(text) => Some(Value::Prefix(&text[..text.len().min(MAX_PREFIX)])),
+        Value::Prefix([]) => Some(Value::Present(true)),
+        Value::Prefix([shorter @ .., _]) => Some(Value::Prefix(shorter)),
+        Value::Network(network) => {
+            Some(network.supernet().map_or(Value::Present(true), Value::Network))
+        }
+        Value::Present(_) => None,
     }
 }
 
+/// A longer prefix is not seen to hide a whole value.
+const MAX_PREFIX: usize = 32;
 /// A condition with more attributes than this is left unchecked.
 const MAX_ATTRIBUTES: usize = 8;
 /// So is one that has more cases than this for each value written, as its lists multiply.

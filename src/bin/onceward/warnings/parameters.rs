@@ -11,6 +11,8 @@ use super::parts::RoutePart;
 use super::{Findings, Kind, Parts};
 
 pub(super) fn check(parts: &Parts, found: &mut Findings) {
+    let limits: HashMap<_, _> =
+        parts.limits.iter().map(|it| (it.limit.name.as_str(), it)).collect();
     for part in &parts.routes {
         let Some(spec) = part.spec else { continue };
         let lacking = first_lacking(part);
@@ -27,14 +29,19 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
                 }
             }
         };
-        // A route's own limits come after those that it inherits.
-        let own = spec.limits.as_deref().unwrap_or_default();
-        let compiled = &part.route.limits[part.route.limits.len() - own.len()..];
-        for (index, (written, limit)) in own.iter().zip(compiled).enumerate() {
+        for (index, entry) in spec.limits.iter().flatten().enumerate() {
+            let Some(written) = limits.get(entry.name.0.as_str()) else { continue };
+            let entry_at = part.at.key("limits").index(index);
+            let at = |fields: &[&str]| match entry.is_reference() {
+                true => entry_at.clone(),
+                false => fields.iter().fold(entry_at.clone(), |at, field| at.key(field)),
+            };
             // Whoever sets `on_missing` has thought of this.
-            if written.on_missing.is_none() {
-                let at = part.at.key("limits").index(index).key("by");
-                warn(&limit.by, at, "all share one budget");
+            if written.spec.on_missing.is_none() {
+                warn(&written.limit.by, at(&["by"]), "all share one budget");
+            }
+            if let Some(by) = written.limit.ban.as_ref().and_then(|ban| ban.by.as_ref()) {
+                warn(by, at(&["ban", "by"]), "are never banned");
             }
         }
         if let Some(rule) = &part.route.idempotency {

@@ -1,15 +1,19 @@
 //! The config's routes and limits: each as it was written, as it was compiled, and where it stands.
 
 use onceward::config::spec::{DetachSpec, IdempotencySpec, LimitSpec, RouteSpec, Spec};
-use onceward::config::{Config, JsonPath, Route};
+use onceward::config::{Config, JsonPath, Route, Step};
 use onceward::idempotency::Detach;
-use onceward::rate_limit::Limit;
-use onceward::request::Pattern;
+use onceward::rate_limit::{Limit, Override};
+use onceward::request::{Condition, Pattern, Test};
+use serde_json::Value;
 
 pub(super) struct Parts<'a> {
+    json: Value,
     pub spec: &'a Spec,
+    pub config: &'a Config,
     /// In config order, then the top level.
     pub routes: Vec<RoutePart<'a>>,
+    /// Each at the position of its `index`.
     pub limits: Vec<LimitPart<'a>>,
 }
 
@@ -25,10 +29,20 @@ pub(super) struct LimitPart<'a> {
     pub spec: &'a LimitSpec,
     pub limit: &'a Limit,
     pub at: JsonPath,
+    /// The index of the route that it is written in.
+    pub route: Option<usize>,
+}
+
+pub(super) struct OverridePart<'a> {
+    pub index: usize,
+    pub when: &'a Condition,
+    pub quota: Option<&'a Override>,
+    pub cost: Option<u64>,
+    pub at: JsonPath,
 }
 
 impl<'a> Parts<'a> {
-    pub(super) fn new(spec: &'a Spec, config: &'a Config) -> Self {
+    pub(super) fn new(text: &str, spec: &'a Spec, config: &'a Config) -> Self {
         let top = JsonPath::default();
         let part = |route: &'a Route| {
             let own = spec.routes.as_ref().and_then(|routes| routes.get(route.index));
@@ -38,16 +52,58 @@ impl<'a> Parts<'a> {
         let routes: Vec<_> = config.routes.iter().map(part).collect();
 
         // `Config::limits` has the top level's first, then each route's.
-        let lists = routes.iter().filter_map(|part| Some((&part.spec?.limits, &part.at)));
-        let written = [(&spec.limits, &top)].into_iter().chain(lists).flat_map(|(list, at)| {
-            let list = list.iter().flatten().enumerate();
-            list.map(|(index, limit)| (limit, at.key("limits").index(index)))
+        let lists =
+            routes.iter().filter_map(|it| Some((&it.spec?.limits, &it.at, Some(it.route.index))));
+        let lists = [(&spec.limits, &top, None)].into_iter().chain(lists);
+        let written = lists.flat_map(|(list, at, route)| {
+            let list = list.iter().flatten().enumerate().filter(|(_, it)| !it.is_reference());
+            list.map(move |(index, limit)| (limit, at.key("limits").index(index), route))
         });
         let limits = written
             .zip(&config.limits)
-            .map(|((spec, at), limit)| LimitPart { spec, limit, at })
+            .map(|((spec, at, route), limit)| LimitPart { spec, limit, at, route })
             .collect();
-        Self { spec, routes, limits }
+        Self { json: serde_json::from_str(text).unwrap_or_default(), spec, config, routes, limits }
+    }
+
+    /// The JSON at a place, for what the spec does not keep of it. Null where there is none.
+    pub(super) fn written(&self, at: &JsonPath) -> &Value {
+        at.0.iter().fold(&self.json, |value, step| match step {
+            Step::Key(key) => &value[key],
+            Step::Index(index) => &value[index],
+        })
+    }
+
+    /// Each test of the condition at `at`, with its place.
+    pub(super) fn tests<'c>(
+        &self,
+        condition: &'c Condition,
+        at: JsonPath,
+    ) -> impl Iterator<Item = (&'c Test, JsonPath)> + use<'c> {
+        let is_list = self.written(&at).is_array();
+        condition.clauses().enumerate().flat_map(move |(index, clause)| {
+            let at = if is_list { at.index(index) } else { at.clone() };
+            clause.iter().map(move |test| (test, at.key(&test.0.name)))
+        })
+    }
+}
+
+impl<'a> LimitPart<'a> {
+    /// The overrides as written. The limit has those with a quota and those with a cost in two lists.
+    pub(super) fn overrides(&self) -> impl Iterator<Item = OverridePart<'a>> {
+        let (mut quotas, mut costs) =
+            (self.limit.overrides.iter(), self.limit.cost_overrides.iter());
+        self.spec.overrides.iter().flatten().enumerate().filter_map(move |(index, written)| {
+            let quota = if written.written_quota().is_some() { quotas.next() } else { None };
+            let cost = if written.cost.is_some() { costs.next() } else { None };
+            Some(OverridePart {
+                index,
+                when: quota.map(|it| &it.when).or(cost.map(|it| &it.when))?,
+                quota,
+                cost: cost.map(|it| it.cost),
+                at: self.at.key("overrides").index(index),
+            })
+        })
     }
 }
 

@@ -20,7 +20,9 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
         if let Some(message) = path_as_host(pattern) {
             found.add(Kind::PathAsHost, at.clone(), message);
         }
-        if let Some(segment) = pattern.segments.iter().find_map(foreign_wildcard) {
+        if let Some(segment) =
+            (0..pattern.segments.len()).find_map(|index| foreign_wildcard(pattern, index))
+        {
             let message = format!(
                 "{segment:?} in {:?} matches only that very text; write {{id}} for one segment, \
                  {{rest...}} for all that is left, or a list of patterns",
@@ -77,9 +79,17 @@ fn is_host(text: &str) -> bool {
 }
 
 /// A segment in the syntax of another router, or of a regular expression.
-fn foreign_wildcard(segment: &Segment) -> Option<String> {
-    let Segment::Literal(bytes) = segment else { return None };
-    let text = String::from_utf8_lossy(bytes);
+fn foreign_wildcard(pattern: &Pattern, index: usize) -> Option<String> {
+    let text = match (&pattern.segments[index], pattern.affixes(index)) {
+        (Segment::Literal(bytes), _) => String::from_utf8_lossy(bytes),
+        // As in `${id}` and `{id}.*`.
+        (_, Some(affixes)) => {
+            let texts = [&affixes.prefix, &affixes.suffix].map(|it| String::from_utf8_lossy(it));
+            let is_foreign = |text: &str| text.contains(['*', '^', '\\']) || text == "$";
+            return texts.into_iter().find(|text| is_foreign(text)).map(Into::into);
+        }
+        (_, None) => return None,
+    };
     // `things:batch`, `$metadata` and `Products(1)` are real paths.
     let is_foreign = text.starts_with([':', '[', '('])
         || text.contains(['*', '<', '>', '|', '\\', '^'])

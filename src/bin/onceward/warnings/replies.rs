@@ -1,31 +1,60 @@
-//! `errors` and `cors` that send something other than what was written.
+//! Errors, a limit's headers and `cors` that send something other than what was written.
 
 use onceward::config::JsonPath;
 use onceward::config::spec::{ErrorSpec, Map, entries};
 use onceward::reply::Reason;
 use serde_json::Value;
 
+use super::parts::LimitPart;
+use super::placeholders::{self, Offered};
 use super::{Findings, Kind, Parts};
-
-const PLACEHOLDERS: [&str; 5] =
-    ["{code}", "{title}", "{detail}", "{first_seen}", "{first_request_id}"];
 
 /// An `errors` object and its place.
 type Layer<'a> = (&'a Map<ErrorSpec>, JsonPath);
+/// What shapes one error, and its place.
+type Entry<'a> = (&'a ErrorSpec, JsonPath);
 
 pub(super) fn check(parts: &Parts, found: &mut Findings) {
     let top = parts.spec.errors.as_ref().map(|map| (map, JsonPath::default().key("errors")));
-    if let Some(top) = &top {
-        check_entries(top, found);
-        check_types(&[top], found);
-    }
-    for part in &parts.routes {
-        if let Some(map) = part.spec.and_then(|spec| spec.errors.as_ref()) {
-            let own = (map, part.at.key("errors"));
-            check_entries(&own, found);
-            check_types(&[&own].into_iter().chain(&top).collect::<Vec<_>>(), found);
+    let layers_of = |route: Option<usize>| {
+        let part = route.map(|index| &parts.routes[index]);
+        let own = part.and_then(|it| Some((it.spec?.errors.as_ref()?, it.at.key("errors"))));
+        own.into_iter().chain(top.clone()).collect::<Vec<_>>()
+    };
+    let has_errors =
+        |index: &usize| parts.routes[*index].spec.is_some_and(|it| it.errors.is_some());
+    let routes = (0..parts.routes.len()).filter(has_errors).map(Some);
+    for layers in [None].into_iter().chain(routes).map(layers_of) {
+        let Some((map, at)) = layers.first() else { continue };
+        for (code, spec) in entries(map) {
+            let is_of_limit = [Reason::RateLimited, Reason::Banned].map(Reason::code);
+            check_entry(&(spec, at.key(code)), is_of_limit.contains(&code.as_str()), found);
+        }
+        for reason in Reason::ALL {
+            check_type(&entries_for(reason, &layers), found);
         }
     }
+    for part in &parts.limits {
+        check_own_headers(parts, part, found);
+        if let Some(spec) = &part.spec.error {
+            let mut entries = entries_for(Reason::RateLimited, &layers_of(part.route));
+            entries.insert(0, (spec, part.at.key("error")));
+            check_entry(&entries[0], true, found);
+            check_type(&entries, found);
+        }
+    }
+    check_origins(parts, found);
+}
+
+/// The winner first. `layers` has the route's first.
+fn entries_for<'a>(reason: Reason, layers: &[Layer<'a>]) -> Vec<Entry<'a>> {
+    let under = |code| {
+        layers.iter().filter_map(move |(map, at)| Some((map.get(code)?.as_ref()?, at.key(code))))
+    };
+    [reason.code(), "*"].into_iter().flat_map(under).collect()
+}
+
+fn check_origins(parts: &Parts, found: &mut Findings) {
     let origins = parts.spec.cors.iter().flat_map(|cors| &cors.allow_origins);
     for (index, origin) in origins.enumerate() {
         let port = if origin.0.starts_with("https://") { ":443" } else { ":80" };
@@ -39,108 +68,72 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
     }
 }
 
-fn check_entries((map, at): &Layer, found: &mut Findings) {
-    for (code, spec) in entries(map) {
-        let at = at.key(code);
-        if let Some(body) = &spec.body {
-            check_body(body, &at.key("body"), found);
-            if spec.kind.is_some() {
-                let message = "`body` replaces the whole document, so this `type` is not sent; write it into `body`";
-                found.add(Kind::NoEffect, at.key("type"), message);
-            }
-        }
-        let headers = spec.headers.iter().flat_map(entries);
-        let headers = headers.map(|(name, value)| (&value.0, at.key("headers").key(name)));
-        let fields = [("code", &spec.code), ("type", &spec.kind)].into_iter();
-        let fields = fields.filter_map(|(field, text)| Some((text.as_ref()?, at.key(field))));
-        for (text, at) in headers.chain(fields) {
-            if let Some(placeholder) = placeholders(text).next() {
-                let message = format!(
-                    "{placeholder} is sent as it stands, because only `body` has placeholders; \
-                     write the value out, in an entry for each error code"
-                );
-                found.add(Kind::LiteralPlaceholder, at, message);
-            }
-        }
+fn check_own_headers(parts: &Parts, part: &LimitPart, found: &mut Findings) {
+    let at = part.at.key("headers");
+    for (name, value) in parts.written(&at).as_object().into_iter().flatten() {
+        let text = value.as_str().unwrap_or_default();
+        placeholders::check(text, Offered::Limit, &at.key(name), found);
     }
 }
 
-fn check_body(body: &Value, at: &JsonPath, found: &mut Findings) {
-    let json = body.to_string();
-    for placeholder in placeholders(&json).filter(|it| !PLACEHOLDERS.contains(it)) {
-        let aside = if placeholder.to_ascii_lowercase().contains("retry") {
-            ", and the wait is in the Retry-After header"
-        } else {
-            ""
-        };
-        let message = format!(
-            "{placeholder} is sent as it stands; a body may use {}{aside}",
-            PLACEHOLDERS.join(", ")
-        );
-        found.add(Kind::LiteralPlaceholder, at.clone(), message);
+/// `is_of_limit` says that the entry shapes nothing but a limit's refusals.
+fn check_entry((spec, at): &Entry, is_of_limit: bool, found: &mut Findings) {
+    let (in_body, in_headers) = if is_of_limit {
+        (Offered::Both, Offered::Both)
+    } else {
+        (Offered::Error, Offered::Nothing)
+    };
+    if let Some(body) = &spec.body {
+        placeholders::check(&body.to_string(), in_body, &at.key("body"), found);
+        let inner = body.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+        if inner.is_some_and(|inner| inner.is_object()) {
+            let message = "this is sent as one JSON string, with its quotes and escapes; write the object itself, without them";
+            found.add(Kind::BodyIsJson, at.key("body"), message);
+        }
+        if spec.kind.is_some() {
+            let message = "`body` replaces the whole document, so this `type` is not sent; write it into `body`";
+            found.add(Kind::NoEffect, at.key("type"), message);
+        }
     }
-    for placeholder in PLACEHOLDERS {
-        if json.contains(&format!("${placeholder}")) || json.contains(&format!("{{{placeholder}}}"))
+    if let Some(page) = &spec.html {
+        placeholders::check_page(page, in_body, &at.key("html"), found);
+    }
+    for (name, value) in spec.headers.iter().flat_map(entries) {
+        placeholders::check(&value.0, in_headers, &at.key("headers").key(name), found);
+    }
+    for (field, text) in [("code", &spec.code), ("type", &spec.kind)] {
+        let text = text.as_deref().unwrap_or_default();
+        placeholders::check(text, Offered::Nothing, &at.key(field), found);
+    }
+}
+
+/// An error's content type and its body may come from different entries.
+fn check_type(winner_first: &[Entry], found: &mut Findings) {
+    let body = winner_first.iter().find_map(|(spec, at)| Some((spec.body.as_ref()?, at)));
+    let content_type = winner_first.iter().find_map(|(spec, at)| {
+        let mut headers = spec.headers.iter().flat_map(entries);
+        let (name, value) = headers.find(|(name, _)| name.eq_ignore_ascii_case("content-type"))?;
+        Some((value.0.to_ascii_lowercase(), at.key("headers").key(name)))
+    });
+    let fix =
+        "write a JSON body and keep a JSON content-type, and put a page for browsers in `html`";
+    match (body, content_type) {
+        (Some((Value::String(text), at)), content_type)
+            if content_type
+                .as_ref()
+                .map_or(text.starts_with('<'), |(it, _)| !it.contains("json")) =>
         {
             let message = format!(
-                "the marks around {placeholder} are sent too; write it with one pair of braces and no $"
+                "a body is always sent as JSON, so the client gets this text inside quotes, with JSON's escapes; {fix}"
             );
-            found.add(Kind::LiteralPlaceholder, at.clone(), message);
+            found.add(Kind::BodyIsJson, at.key("body"), message);
         }
-    }
-    let inner = body.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
-    if inner.is_some_and(|inner| inner.is_object()) {
-        let message = "this is sent as one JSON string, with its quotes and escapes; write the object itself, without them";
-        found.add(Kind::BodyIsJson, at.clone(), message);
-    }
-}
-
-/// Each word in braces.
-fn placeholders(text: &str) -> impl Iterator<Item = &str> {
-    text.match_indices('{').filter_map(|(start, _)| {
-        let inner = &text[start + 1..];
-        let length = inner.find(|c: char| !c.is_ascii_alphanumeric() && !"_-. ".contains(c))?;
-        let word = inner[..length].trim();
-        let is_word = word.starts_with(|c: char| c.is_ascii_alphabetic()) && !word.contains(' ');
-        (is_word && inner[length..].starts_with('}')).then(|| &text[start..start + length + 2])
-    })
-}
-
-/// An error's type and its body may come from different entries. `layers` has the route's first.
-fn check_types(layers: &[&Layer], found: &mut Findings) {
-    for reason in Reason::ALL {
-        // The winner first.
-        let specs = [reason.code(), "*"].into_iter().flat_map(|code| {
-            layers.iter().filter_map(move |(map, at)| Some((map.get(code)?.as_ref()?, code, at)))
-        });
-        let body = specs.clone().find_map(|(spec, code, at)| Some((spec.body.as_ref()?, code, at)));
-        let content_type = specs.clone().find_map(|(spec, code, at)| {
-            let mut headers = spec.headers.iter().flat_map(entries);
-            let (name, value) =
-                headers.find(|(name, _)| name.eq_ignore_ascii_case("content-type"))?;
-            Some((value.0.to_ascii_lowercase(), at.key(code).key("headers").key(name)))
-        });
-        let fix = "write a JSON body and keep a JSON content-type";
-        match (body, content_type) {
-            (Some((Value::String(text), code, at)), content_type)
-                if content_type
-                    .as_ref()
-                    .map_or(text.starts_with('<'), |(it, _)| !it.contains("json")) =>
-            {
-                let message = format!(
-                    "a body is always sent as JSON, so the client gets this text inside quotes, with JSON's escapes; {fix}"
-                );
-                found.add(Kind::BodyIsJson, at.key(code).key("body"), message);
-            }
-            // JSON is plain text too.
-            (_, Some((value, at)))
-                if !value.contains("json") && !value.starts_with("text/plain") =>
-            {
-                let message =
-                    format!("the body is JSON all the same, under the label {value:?}; {fix}");
-                found.add(Kind::BodyIsJson, at, message);
-            }
-            _ => {}
+        // JSON is plain text too.
+        (_, Some((value, at))) if !value.contains("json") && !value.starts_with("text/plain") => {
+            let message =
+                format!("the body is JSON all the same, under the label {value:?}; {fix}");
+            found.add(Kind::BodyIsJson, at, message);
         }
+        _ => {}
     }
 }

@@ -1,8 +1,10 @@
 //! Settings that count on a store or a cluster that is not there.
 
 use onceward::config::JsonPath;
+use onceward::config::scalar::Sharing;
 use onceward::policy::OnFailure;
 
+use super::parts::LimitPart;
 use super::{Findings, Kind, Parts};
 
 pub(super) fn check(parts: &Parts, found: &mut Findings) {
@@ -10,9 +12,11 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
         Some(redis) => {
             let at = JsonPath::default().key("store").key("redis");
             check_cluster(&redis.envoy_cluster, "--redis", &at, found);
+            check_local_limits(parts, found);
         }
         None => {
             check_fallbacks(parts, found);
+            check_sharing(parts, found);
             check_encryption(parts, found);
         }
     }
@@ -20,6 +24,31 @@ pub(super) fn check(parts: &Parts, found: &mut Findings) {
         for (detach, at) in part.named_detach_rules() {
             check_cluster(&detach.envoy_cluster, "--upstream", &at, found);
         }
+    }
+}
+
+fn check_local_limits(parts: &Parts, found: &mut Findings) {
+    for LimitPart { limit, at, .. } in &parts.limits {
+        if limit.is_local && limit.on_store_failure == OnFailure::Local {
+            let message = "\"local\" stands in for Redis, and this limit does not count there, so it acts as \"allow\" \
+                           when the store is full; remove \"store\": \"local\", or choose \"allow\" or \"deny\"";
+            found.add(Kind::LocalWithoutRedis, at.key("on_store_failure"), message);
+        }
+    }
+}
+
+fn check_sharing(parts: &Parts, found: &mut Findings) {
+    for LimitPart { spec, at, .. } in &parts.limits {
+        let message = match spec.store {
+            None => continue,
+            Some(Sharing::Local) => {
+                "with no Redis, every limit counts in each proxy; add `store.redis`, or remove `store`"
+            }
+            Some(Sharing::Shared) => {
+                "with no Redis, the proxies share nothing, and each admits the whole quota; add `store.redis`"
+            }
+        };
+        found.add(Kind::NoEffect, at.key("store"), message);
     }
 }
 

@@ -1,19 +1,22 @@
 //! `onceward explain`: the rules that one request would meet, with every default filled in.
 
+mod limit;
+mod words;
+
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::str::FromStr;
-use std::time::Duration;
 
 use bytesize::ByteSize;
-use onceward::Millis;
+use onceward::config::spec::Spec;
 use onceward::config::{Config, Route};
 use onceward::headers::Headers;
 use onceward::idempotency::{ClaimPolicy, Compare, Dedupe, Detach, Idempotency, OnNoId, OnUnknown};
-use onceward::policy::{OnFailure, StatusSet};
-use onceward::rate_limit::{Algorithm, Limit, OnMissing, Quota};
-use onceward::request::{
-    Accepted, Attribute, Condition, Head, Pattern, Respelling, Source, Test, property,
-};
+use onceward::rate_limit::Limit;
+use onceward::request::{Head, Pattern, Respelling};
+
+pub(crate) use words::utc;
+use words::{attribute, attributes, condition, list, on_failure, statuses, time};
 
 #[derive(Clone)]
 pub(crate) struct Url {
@@ -60,11 +63,18 @@ impl Section {
         self.0 += &format!("\n  {label:<18} {}", value.as_ref());
     }
 
-    fn parameters(&mut self, pattern: Option<&Pattern>, path: &[u8]) {
+    fn description(&mut self, text: Option<&str>) {
+        let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        self.optional_row("description", text.map(one_line));
+    }
+
+    fn parameters(&mut self, pattern: Option<&Pattern>, host: &str, path: &[u8]) {
         let Some(pattern) = pattern else { return };
         for name in pattern.parameters() {
-            let value = pattern.parameter(name, path).unwrap_or_default();
-            self.row(&format!("{{{name}}}"), String::from_utf8_lossy(value));
+            // A path's parameter is shown as the normalised path spells it.
+            let in_path = pattern.parameter(name, path).map(Into::into);
+            let value = in_path.or_else(|| pattern.value(name, host.as_bytes(), path));
+            self.row(&format!("{{{name}}}"), String::from_utf8_lossy(&value.unwrap_or_default()));
         }
     }
 
@@ -105,7 +115,7 @@ impl Section {
     }
 }
 
-pub(crate) fn explain(config: &Config, method: &str, url: &Url) -> String {
+pub(crate) fn explain(spec: &Spec, config: &Config, method: &str, url: &Url) -> String {
     let head = Head::new(Headers::from_iter([
         (":method", method),
         (":authority", &url.host),
@@ -116,22 +126,37 @@ pub(crate) fn explain(config: &Config, method: &str, url: &Url) -> String {
     };
 
     let respellings = config.respellings(&head);
-    let mut heading = of_route(route, pattern.map(Rc::as_ref), &head);
+    let mut heading = of_route(spec, route, pattern.map(Rc::as_ref), &url.host, &head);
     if respellings.iter().all(|other| other.route == route.index) {
-        for limit in &route.resets {
-            heading.row("a 2xx resets", &limit.name);
+        for (limit, on) in route.resets.iter().zip(&route.reset_on) {
+            if on.0 == [200..=299] {
+                heading.row("a 2xx resets", &limit.name);
+            } else {
+                heading.row("resets", format!("{} on {}", limit.name, statuses(on)));
+            }
         }
+    }
+    if let Some(name) = &config.report_header
+        && route.concerns(&head)
+    {
+        heading.row("decision", format!("goes to the service in the {name} header"));
     }
     if url.host.is_empty()
         && config.routes.iter().flat_map(|route| &route.patterns).any(|it| it.host.is_some())
     {
         heading.row("note", "some patterns name a host; give a whole URL to try them");
     }
+    let of_routes = spec.routes.iter().flatten().flat_map(|route| &route.limits);
+    let written = spec.limits.iter().chain(of_routes).flatten().filter(|it| !it.is_reference());
+    let written: HashMap<_, _> = written.map(|limit| (&limit.name.0, limit)).collect();
+    let of_limit = |limit: &Limit| limit::section(limit, written.get(&limit.name).copied());
+
     let mut sections = vec![heading];
+    sections.extend(of_client_ip(config));
     sections.extend(route.limits.iter().map(|limit| of_limit(limit)));
     let mut shown: Vec<_> = route.limits.iter().map(|limit| limit.index).collect();
     for other in &respellings {
-        sections.push(of_respelling(other));
+        sections.push(of_respelling(other, &url.host));
         for limit in &config.routes[other.route].limits {
             if !shown.contains(&limit.index) {
                 shown.push(limit.index);
@@ -161,73 +186,48 @@ pub(crate) fn explain(config: &Config, method: &str, url: &Url) -> String {
     list(sections.into_iter().map(|section| section.0), "\n\n") + "\n"
 }
 
-fn of_route(route: &Route, pattern: Option<&Pattern>, head: &Head) -> Section {
+fn of_route(
+    spec: &Spec,
+    route: &Route,
+    pattern: Option<&Pattern>,
+    host: &str,
+    head: &Head,
+) -> Section {
     let mut section = Section(match pattern {
         Some(pattern) => format!("Route: routes[{}], {}", route.index, pattern.text),
         None => "Route: none matches, so the top level applies".to_owned(),
     });
+    let written = spec.routes.as_ref().and_then(|routes| routes.get(route.index));
+    section.description(written.and_then(|route| route.description.as_deref()));
     section.row("normalised path", String::from_utf8_lossy(head.path()));
-    section.parameters(pattern, head.path());
+    section.parameters(pattern, host, head.path());
     section.row("label in metrics", &route.name);
     section
 }
 
-fn of_respelling(other: &Respelling) -> Section {
+fn of_respelling(other: &Respelling, host: &str) -> Section {
     let mut section = Section(match &other.pattern {
         Some(pattern) => format!("Also charged as: routes[{}], {}", other.route, pattern.text),
         None => "Also charged as: the top level".to_owned(),
     });
     section.row("path read as", String::from_utf8_lossy(&other.path));
-    section.parameters(other.pattern.as_deref(), &other.path);
+    section.parameters(other.pattern.as_deref(), host, &other.path);
     section
 }
 
-fn of_limit(limit: &Limit) -> Section {
-    let budget = |quota: Quota, burst: Option<u64>| match (quota, limit.algorithm) {
-        (Quota::Unlimited, _) => "unlimited".to_owned(),
-        (Quota::Units(units), Algorithm::SlidingWindow) => {
-            format!("{units} in any {}", time(limit.window))
-        }
-        (Quota::Units(units), Algorithm::FixedWindow) => {
-            format!("{units} in each {}", time(limit.window))
-        }
-        (Quota::Units(units), Algorithm::Concurrency) => format!("{units} at once"),
-        (Quota::Units(units), Algorithm::TokenBucket) => {
-            format!(
-                "{units} every {}, from a bucket of {}",
-                time(limit.window),
-                burst.unwrap_or(units)
-            )
-        }
-    };
-    let mut section =
-        Section(format!("Limit {}: {}", limit.name, budget(limit.quota, limit.burst)));
-    section.row("by", attributes(&limit.by, "nothing: one budget for everyone"));
-    section.optional_row("when", limit.when.as_ref().map(condition));
-    section.optional_row("unless", limit.unless.as_ref().map(condition));
-    for other in &limit.overrides {
-        section.row(
-            "override",
-            format!("{} when {}", budget(other.quota, other.burst), condition(&other.when)),
-        );
+/// No section where `ip` is simply the connection's peer.
+fn of_client_ip(config: &Config) -> Option<Section> {
+    let mut section = Section("Client address, for ip".into());
+    if let Some(proxies) = &config.trusted_proxies {
+        let ranges = list(proxies.ranges.iter().map(ToString::to_string), ", ");
+        section
+            .row("read from", format!("{}, the last address that is not trusted", proxies.header));
+        section.row("trusted_ranges", ranges);
+    } else {
+        section.row("trusted_hops", config.client_ip.trusted_hops?.to_string());
     }
-    section.optional_row("quota_from", limit.quota_from.as_deref().map(attribute));
-    section.optional_row("cost", (limit.cost != 1).then(|| limit.cost.to_string()));
-    section.optional_row(
-        "refund_on",
-        (!limit.refund_on.is_empty()).then(|| statuses(&limit.refund_on)),
-    );
-    section.optional_row("max_delay", (limit.max_delay > 0).then(|| time(limit.max_delay)));
-    section.optional_row("shadow", limit.shadow.then_some("counts, but never refuses"));
-    section.optional_row("count_retries", limit.count_retries.then_some("replays are charged too"));
-    let on_missing = match limit.on_missing {
-        OnMissing::Shared => "shared",
-        OnMissing::Skip => "skip",
-        OnMissing::Reject => "reject",
-    };
-    section.optional_row("on_missing", (!limit.by.is_empty()).then_some(on_missing));
-    section.row("on_store_failure", on_failure(limit.on_store_failure));
-    section
+    section.row("ipv6_prefix", format!("/{}", config.client_ip.ipv6_prefix));
+    Some(section)
 }
 
 fn of_idempotency(rule: &Idempotency) -> Section {
@@ -290,87 +290,4 @@ fn with_claim_policy(mut section: Section, policy: &ClaimPolicy) -> Section {
     section.row("on_unknown_outcome", on_unknown);
     section.row("on_store_failure", on_failure(policy.on_store_failure));
     section
-}
-
-fn on_failure(policy: OnFailure) -> &'static str {
-    match policy {
-        OnFailure::Allow => "allow",
-        OnFailure::Deny => "deny",
-        OnFailure::Local => "local",
-    }
-}
-
-fn attributes(attributes: &[Rc<Attribute>], if_none: &str) -> String {
-    if attributes.is_empty() {
-        if_none.to_owned()
-    } else {
-        list(attributes.iter().map(|it| attribute(it)), " and ")
-    }
-}
-
-/// An attribute's name, and where its value comes from.
-fn attribute(attribute: &Attribute) -> String {
-    match &attribute.source {
-        Source::Ip | Source::Bearer | Source::BodySha256 => attribute.name.clone(),
-        Source::Method | Source::Host | Source::Route | Source::Authorization => {
-            attribute.name.clone()
-        }
-        Source::Parameter(name) => format!("{{{name}}}"),
-        _ => format!("{} ({})", attribute.name, source(attribute)),
-    }
-}
-
-fn source(of: &Attribute) -> String {
-    match &of.source {
-        Source::FirstOf(choices) => list(choices.iter().map(|choice| attribute(choice)), ", else "),
-        Source::Json { within, pointer } => format!("{pointer} of the JSON in {}", source(within)),
-        // Any other tag is `kind:name`, and the name may be a property's path.
-        _ => property::segments(of.tag()).join("/").replacen(':', " ", 1),
-    }
-}
-
-fn condition(condition: &Condition) -> String {
-    list(condition.clauses().map(clause), ", or ")
-}
-
-fn clause(tests: &[Test]) -> String {
-    let tests = tests.iter().map(|(subject, accepted)| {
-        let values = match accepted {
-            Accepted::Values(values) => {
-                list(values.iter().map(|it| format!("{:?}", String::from_utf8_lossy(it))), " or ")
-            }
-            Accepted::Networks(networks) => {
-                list(networks.iter().map(|network| format!("in {network}")), " or ")
-            }
-            Accepted::Prefixes(prefixes) => list(
-                prefixes.iter().map(|it| format!("{:?}...", String::from_utf8_lossy(it))),
-                " or ",
-            ),
-            Accepted::Present(true) => "present".to_owned(),
-            Accepted::Present(false) => "absent".to_owned(),
-        };
-        format!("{} is {values}", attribute(subject))
-    });
-    list(tests, " and ")
-}
-
-fn statuses(set: &StatusSet) -> String {
-    let ranges = set.0.iter().map(|range| match (range.start(), range.end()) {
-        (start, end) if start == end => start.to_string(),
-        (start, end) => format!("{start}-{end}"),
-    });
-    if set.is_empty() { "nothing".to_owned() } else { list(ranges, ", ") }
-}
-
-/// Whole days are shown as such: humantime would turn 31 days into a month and some hours.
-fn time(millis: Millis) -> String {
-    const DAY: Millis = 86_400_000;
-    if millis > 0 && millis.is_multiple_of(DAY) {
-        return format!("{}d", millis / DAY);
-    }
-    humantime::format_duration(Duration::from_millis(millis)).to_string()
-}
-
-fn list(items: impl Iterator<Item = String>, separator: &str) -> String {
-    items.collect::<Vec<_>>().join(separator)
 }
