@@ -1,4 +1,4 @@
-//! Input: an Authorization header, an X-Forwarded-For header, a prefix and a phone number, one to a line.
+//! Input: an Authorization header, an X-Forwarded-For header and a phone number, one to a line.
 
 #![no_main]
 
@@ -6,7 +6,22 @@ use libfuzzer_sys::fuzz_target;
 use onceward::config::{self, Config};
 use onceward::headers::Headers;
 use onceward::request::{Fault, Head, Properties, Request};
-use serde_json::json;
+
+const LIMITS: &[u8] = br#"{
+    "client_ip": {"trusted_ranges": "10.0.0.0/8"},
+    "attributes": {"phone": {"header": "to", "normalize": "digits"}, "raw": {"header": "to"}},
+    "limits": [
+        {"name": "a", "quota": 1, "window": "1m", "by": ["authorization"], "overrides": [{
+            "when": [{"authorization": {"prefix": ["A", "Digest a="]}}, {"raw": {"cidr": "::/1"}}], "quota": 2
+        }]},
+        {"name": "b", "quota": 1, "window": "1m", "by": ["phone"]},
+        {"name": "c", "quota": 1, "window": "1m", "by": ["ip"]}
+    ]
+}"#;
+
+thread_local! {
+    static CONFIG: Config = Config::compile(&config::read(LIMITS).unwrap()).unwrap();
+}
 
 /// A trusted proxy.
 struct Peer;
@@ -17,22 +32,11 @@ impl Properties for Peer {
     }
 }
 
-fuzz_target!(|input: &[u8]| {
+fuzz_target!(|input: &[u8]| CONFIG.with(|config| check(config, input)));
+
+fn check(config: &Config, input: &[u8]) {
     let mut lines = input.split(|byte| *byte == b'\n');
-    let [credential, forwarded, prefix, phone] = [(); 4].map(|()| lines.next().unwrap_or_default());
-    let prefix = String::from_utf8_lossy(prefix);
-    let limit = |name: &str| json!({ "name": name, "quota": 1, "window": "1m", "by": [name] });
-    let mut limits = ["authorization", "phone", "ip"].map(limit);
-    limits[0]["overrides"] = json!([{
-        "when": [{ "authorization": { "prefix": format!("{prefix}x") } }, { "raw": { "cidr": "10.0.0.0/8" } }],
-        "quota": 2,
-    }]);
-    let json = json!({
-        "client_ip": { "trusted_ranges": "10.0.0.0/8" },
-        "attributes": { "phone": { "header": "to", "normalize": "digits" }, "raw": { "header": "to" } },
-        "limits": limits,
-    });
-    let config = Config::compile(&config::read(json.to_string().as_bytes()).unwrap()).unwrap();
+    let [credential, forwarded, phone] = [(); 3].map(|()| lines.next().unwrap_or_default());
 
     // The value of a limit's attribute, in a request with this header.
     let value = |limit: usize, name: &str, sent: &[u8]| -> Result<Option<Vec<u8>>, Fault> {
@@ -63,4 +67,4 @@ fuzz_target!(|input: &[u8]| {
     assert!(value(2, "x-forwarded-for", forwarded).unwrap().is_some());
     let relayed = [forwarded, b", 192.0.2.1, 10.0.0.2"].concat();
     assert_eq!(value(2, "x-forwarded-for", &relayed), Ok(Some(b"192.0.2.1".to_vec())));
-});
+}

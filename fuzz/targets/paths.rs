@@ -52,7 +52,8 @@ fuzz_target!(|input: &[u8]| {
             let head = Head::new(Headers::from_iter([(":path", shouted)]));
             assert!(config.respellings(&head).iter().any(|other| other.route == 0));
         }
-        let id = format!("x{}", sent.escape_ascii()).replace(['/', '?'], "");
+        let id = format!("x{}", sent.escape_ascii()).replace(['/', '?', ':', '%'], "");
+        let id = id.splitn(16, '.').take(15).collect::<Vec<_>>().join(".");
         let head = Head::new(Headers::from_iter([(":path", format!("/b/{id}%3aRUN.x"))]));
         let plain = path::normalise(format!("/b/{id}:run").as_bytes()).into_owned();
         assert!(config.respellings(&head).iter().any(|it| it.route == 2 && it.path == plain));

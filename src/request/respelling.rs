@@ -3,12 +3,17 @@
 //! Frameworks disagree on which spellings reach a handler, and the filter cannot know which one it
 //! protects. So it tries each framework's quirks, alone and together.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use percent_encoding::percent_decode;
 
 use super::{Head, Pattern, form, path};
 use crate::headers::{cut, items};
+
+/// The dots of a segment at which a format may start. It bounds the work for a path full of dots, and
+/// a client gains nothing by more: those before the format are a part of the resource's name.
+const MAX_DOTS: usize = 16;
 
 /// A route that a request may stand for, besides the one that it matches as written.
 #[derive(Debug)]
@@ -62,14 +67,25 @@ pub(super) fn without_format(path: &[u8]) -> Option<&[u8]> {
     Some(&path[..start + memchr::memchr(b'.', path.get(start..)?)?])
 }
 
-/// The same for a last segment that must end in `suffix`, which is folded. Its parameter may have dots
-/// too: `/jobs/a.b:cancel.json` is `/jobs/a.b:cancel`.
-pub(super) fn without_format_after<'a>(path: &'a [u8], suffix: &[u8]) -> Option<&'a [u8]> {
-    let last = fold(&path[memchr::memrchr(b'/', path)?..]);
+/// The same for a last segment that must end in one of the folded `suffixes`: a stem for each that it
+/// has before a dot. The parameter may have dots too, so `/jobs/a.b:cancel.json` is `/jobs/a.b:cancel`.
+pub(super) fn without_format_after<'a>(
+    path: &'a [u8],
+    suffixes: &BTreeSet<Vec<u8>>,
+) -> Vec<&'a [u8]> {
+    if suffixes.is_empty() {
+        return Vec::new();
+    }
+    let start = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
+    let folded = fold(&path[start..]);
     // Folding moves the dots, but keeps their number.
-    let dots = |text| memchr::memrchr_iter(b'.', text);
-    let from_end = dots(&last).position(|dot| last[..dot].ends_with(suffix))?;
-    Some(&path[..dots(path).nth(from_end)?])
+    let dots = |segment| memchr::memchr_iter(b'.', segment).take(MAX_DOTS);
+    let stem = |suffix: &Vec<u8>| {
+        let is_end = |dot: usize| dot > suffix.len() && folded[..dot].ends_with(suffix);
+        let (_, dot) = dots(&folded).zip(dots(&path[start..])).find(|(dot, _)| is_end(*dot))?;
+        Some(&path[..start + dot])
+    };
+    suffixes.iter().filter_map(stem).collect()
 }
 
 /// Whether `suffix` is one that an API's clients ask for, rather than the end of a name.

@@ -142,11 +142,9 @@ impl Router {
         {
             add_stem(stem, |it| matches!(it.segments.last(), Some(Segment::Literal(_))));
         }
-        for suffix in &self.last_suffixes {
+        for stem in respelling::without_format_after(path, &self.last_suffixes) {
             // A config with both `{id}.tar.gz` and `{id}.tar` tells them apart.
-            if let Some(stem) = respelling::without_format_after(path, suffix)
-                && own_suffix.len() <= path.len() - stem.len()
-            {
+            if own_suffix.len() <= path.len() - stem.len() {
                 add_stem(stem, |it| !it.last_suffix().is_empty());
             }
         }

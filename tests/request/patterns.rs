@@ -62,6 +62,8 @@ fn every_spelling_of_an_affix_is_charged_with_the_same_value() {
         "A.b:cancel.",
         "A.b:cancel.json",
         "A.b%3ACancel.tar.gz",
+        "A.b:cancel.x:cancel",
+        &format!("A.b:cancel{}", ".x".repeat(100)),
     ] {
         // The second route takes these as they are written, and must not hide the first.
         let found = charged(&["/jobs/{name}:cancel", "/jobs/{name}"], &format!("/Jobs/{sent}"));
