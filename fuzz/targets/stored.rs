@@ -4,7 +4,8 @@
 
 use libfuzzer_sys::fuzz_target;
 use onceward::idempotency::{Receipt, Record, StoredResponse};
-use onceward::rate_limit::{Algorithm, Budget, Counter};
+use onceward::rate_limit::calendar::MONTH;
+use onceward::rate_limit::{Algorithm, Budget, Counter, MAX_PERIOD_QUOTA, Terms};
 use onceward::store::shared::bucket;
 
 fuzz_target!(|bytes: &[u8]| {
@@ -32,7 +33,47 @@ fuzz_target!(|bytes: &[u8]| {
             count(Budget { algorithm, quota, capacity: quota, window, cost }, bytes);
         }
     }
+    for (algorithm, terms, quota, window) in [
+        (Algorithm::SlidingWindow, Terms::None, 1000, 1000),
+        (Algorithm::TokenBucket, Terms::None, 1000, 1000),
+        (Algorithm::FixedWindow, Terms::Anchor(7), 3, 100),
+        (Algorithm::FixedWindow, Terms::Anchor(1_706_659_200_000), MAX_PERIOD_QUOTA, MONTH),
+        (Algorithm::Concurrency, Terms::Holder(0), 3, 1000),
+        (Algorithm::SlidingWindow, Terms::Ban(5000), 3, 100),
+        (Algorithm::FixedWindow, Terms::Pause, 3, 100),
+    ] {
+        change(Budget { algorithm, quota, capacity: quota, window, cost: 2 }, terms, bytes);
+    }
 });
+
+/// Whatever is stored, every change leaves a state that reads back, and a wait comes to an end.
+fn change(budget: Budget, terms: Terms, stored: &[u8]) {
+    const NOW: u64 = 150;
+    let changes: [fn(&mut Counter); 10] = [
+        |_| {},
+        Counter::spend,
+        Counter::renew,
+        Counter::strike,
+        Counter::condense,
+        Counter::reset,
+        |counter| counter.refund(NOW - 50),
+        |counter| counter.settle(NOW - 50, 0),
+        |counter| counter.settle(NOW - 50, MAX_PERIOD_QUOTA),
+        |counter| counter.pause(1000),
+    ];
+    for change in changes {
+        let mut counter = Counter::open_with(budget, terms, Some(stored), NOW);
+        change(&mut counter);
+        let (standing, saved) = (counter.standing(), counter.encode());
+        let at = |now| Counter::open_with(budget, terms, Some(&saved), now);
+        let again = at(NOW).standing();
+        assert_eq!((again.remaining, again.reset), (standing.remaining, standing.reset));
+        // No clock reads more than this.
+        if counter.expires() < 1 << 60 {
+            assert!(at(counter.expires().max(NOW)).fits());
+        }
+    }
+}
 
 /// Whatever is stored, the announced wait is exact, and a charge is kept.
 fn count(budget: Budget, stored: &[u8]) {

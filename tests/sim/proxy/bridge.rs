@@ -33,8 +33,10 @@ pub enum Mishap {
 impl Root {
     pub fn call_redis(&self, token: u32, commands: &[u8], timeout: Millis) {
         let world = self.world();
+        world.redis_calls.set(world.redis_calls.get() + 1);
+        let way = world.setup.latency + 1;
         let [there, back, late, turn, pick] =
-            [3, 3, 300, 40, 6].map(|limit| world.rng.borrow_mut().u64(..limit));
+            [way, way, 300, 40, 6].map(|limit| world.rng.borrow_mut().u64(..limit));
         let all = [
             Mishap::LostCall,
             Mishap::LostReply,
@@ -45,6 +47,7 @@ impl Root {
         ];
         let by_chance = world.chance(world.setup.mishaps).then_some(all[pick as usize]);
         let mishap = world.mishaps.borrow_mut().pop_front().unwrap_or(by_chance);
+        let mishap = if world.is_redis_away.get() { Some(Mishap::LostCall) } else { mishap };
         let (there, back) = match mishap {
             Some(Mishap::LostCall) => (None, None),
             Some(Mishap::LostReply) => (Some(there), None),
@@ -76,7 +79,7 @@ impl Root {
             if mishap == Some(Mishap::ScriptsForgotten) {
                 redis.forget_scripts();
             }
-            let body = redis.evaluate(&commands, world.clock());
+            let body = redis.evaluate(&commands, world.wall_clock());
             let answer = Message { body, ..made_up("200", "") };
             if let Some(back) = back {
                 root.after(back, move |_, worker| worker.on_answer(token, Some(answer)));

@@ -39,6 +39,7 @@ impl Root {
 
         let mut story = trip.note();
         assert!(story.admitted.replace(world.moment()).is_none(), "one request is sent twice");
+        story.sent = headers.clone();
         story.has_run = handler.failure != Some(Failure::NoConnection);
         (story.is_uploaded, story.is_detached) = (story.has_run, true);
         drop(story);

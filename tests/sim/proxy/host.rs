@@ -143,13 +143,13 @@ impl SharedData for Root {
     }
 
     fn get(&self, key: &[u8]) -> Option<(Vec<u8>, u32)> {
-        self.world().memory.borrow().get(key)
+        self.world().memory_of(self.thread).borrow().get(key)
     }
 
     fn set(&self, key: &[u8], value: &[u8], version: u32) -> bool {
         let world = self.world();
         while world.chance(world.setup.races) && world.step(world.now()) {}
-        let mut memory = world.memory.borrow_mut();
+        let mut memory = world.memory_of(self.thread).borrow_mut();
         if world.chance(world.setup.lost_writes)
             && let Some((value, version)) = memory.get(key)
         {
@@ -228,6 +228,16 @@ impl Streams for Root {
         }
     }
 
+    fn unlatch_with(&self, id: StreamId, headers: &Headers) {
+        if self.is_latched(id) {
+            self.with_stream(id, |mut stream| {
+                stream.sent = stream.sent.without(|name| headers.iter().any(|it| it.0 == name));
+                stream.sent.extend(headers.iter());
+            });
+        }
+        self.unlatch(id);
+    }
+
     fn ask_relay(&self, id: StreamId) {
         self.with_stream(id, |mut stream| stream.relay = Relay::Asked);
     }
@@ -246,6 +256,10 @@ impl Streams for Root {
 impl Platform for Root {
     fn random(&self) -> u64 {
         self.world().rng.borrow_mut().u64(..)
+    }
+
+    fn unix_time(&self) -> Option<Millis> {
+        Some(self.world().wall_clock())
     }
 
     fn call(&self, cluster: &str, headers: &Headers, body: &[u8], timeout: Millis) -> Option<u32> {
@@ -289,5 +303,11 @@ impl Platform for Root {
         let world = self.world();
         let (_, total) = &mut world.metrics.borrow_mut()[id as usize];
         *total = if kind == MetricKind::Gauge { value } else { *total + value };
+    }
+
+    fn shift_gauge(&self, id: u32, change: i64) {
+        let world = self.world();
+        let (name, total) = &mut world.metrics.borrow_mut()[id as usize];
+        *total = total.checked_add_signed(change).unwrap_or_else(|| panic!("{name} is below 0"));
     }
 }

@@ -10,6 +10,7 @@ mod plain;
 mod plan;
 mod redis;
 mod relay;
+mod site;
 mod stream;
 mod trip;
 mod world;
@@ -23,6 +24,7 @@ use serde_json::Value;
 pub use bridge::Mishap;
 pub use plan::{Cluster, Failure, Framing, Grpc, Handler, Plan, Transfer, Upstream};
 pub use redis::Redis;
+pub use site::Site;
 pub use trip::{Moment, Response, Story, Trip};
 pub use world::{Driver, Setup, compile};
 
@@ -35,6 +37,9 @@ pub const DAY: Millis = 24 * HOUR;
 
 /// The `detach.timeout` of a config that runs on [`Driver::Memory`], which does not tell the upstream.
 pub const DETACH_TIMEOUT: Millis = 4 * SECOND;
+
+/// A worker on shared data notices a step of the wall clock within this time.
+pub const WALL_CLOCK_LAG: Millis = 100;
 
 /// Whatever takes longer than this hangs.
 const PATIENCE: Millis = 3 * MINUTE;
@@ -56,6 +61,7 @@ impl Sim {
 
     pub fn with(config: &Value, setup: Setup) -> Self {
         let sim = Self(World::new(setup));
+        sim.set_wall_clock(sim.setup.wall_clock);
         sim.reload(config);
         sim
     }

@@ -57,6 +57,10 @@ pub struct Handler {
     pub status: u16,
     pub grpc: Option<Grpc>,
     pub has_retry_after: bool,
+    /// Besides the usual ones.
+    pub headers: Headers,
+    /// Without one, it makes up a body of `size` bytes.
+    pub body: Option<Vec<u8>>,
     pub size: usize,
     pub delay: Millis,
     /// Whether it answers without waiting for the body.
@@ -105,6 +109,8 @@ impl Default for Handler {
             status: 201,
             grpc: None,
             has_retry_after: false,
+            headers: Headers::default(),
+            body: None,
             size: 16,
             delay: 0,
             is_eager: false,
@@ -170,6 +176,20 @@ impl Plan {
     /// The upstream answers with `status` after `delay`.
     pub fn answered(self, status: u16, delay: Millis) -> Self {
         Self { handler: Handler { status, delay, ..self.handler }, ..self }
+    }
+
+    /// The upstream's answer has this header.
+    pub fn answered_with(mut self, name: &str, value: &str) -> Self {
+        self.handler.headers = replaced(&self.handler.headers, name, value);
+        self
+    }
+
+    /// The upstream streams one event, like `{"used": 7}`, after each `gap`. Each is one chunk.
+    pub fn reporting(mut self, uses: &[u64], gap: Millis) -> Self {
+        let events = uses.iter().map(|used| format!("data: {{\"used\":{used:7}}}\n\n"));
+        self.handler.body = Some(events.collect::<String>().into());
+        self.handler.download = Transfer { cuts: uses.len() - 1, gap, ..self.handler.download };
+        self.answered_with("content-type", "text/event-stream")
     }
 
     /// A gRPC call, whose handler gives its status at `place`.

@@ -6,6 +6,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use onceward::Millis;
@@ -49,6 +50,9 @@ impl Drop for Server {
 
 impl Redis {
     pub fn start() -> Rc<Self> {
+        // One at a time, or two servers could be given the same free port.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _turn = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let child = Command::new("redis-server")
             .args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""])
@@ -77,6 +81,20 @@ impl Redis {
 
     pub fn forget_scripts(&self) {
         self.loaded.take();
+    }
+
+    /// The filter's keys and their values, in order.
+    pub fn contents(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let ask = |words: &[&[u8]]| resp::read_all(&self.send(words)).unwrap().remove(0);
+        let Value::List(keys) = ask(&[b"KEYS", b"onceward:*"]) else { panic!("KEYS has failed") };
+        let pair = |key| (bytes(key).to_vec(), bytes(&ask(&[b"GET", bytes(key)])).to_vec());
+        let mut contents: Vec<_> = keys.iter().map(pair).collect();
+        contents.sort();
+        contents
+    }
+
+    pub fn put(&self, key: &[u8], value: &[u8]) {
+        assert_eq!(self.send(&[b"SET", key, value]), b"+OK\r\n");
     }
 
     /// Takes EVAL and EVALSHA commands, and returns their replies.

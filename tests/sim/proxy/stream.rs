@@ -291,6 +291,7 @@ impl World {
             return self.hold_at_relay(trip);
         }
         trip.note().admitted = is_itself.then(|| self.moment());
+        trip.note().sent = trip.stream.borrow().sent.clone();
         if handler.failure == Some(Failure::NoConnection) {
             return self.later(trip, 1, |world, trip| world.fail(trip, 503, "no_connection"));
         }

@@ -13,7 +13,7 @@ use super::{Grpc, Plan};
 pub struct Trip {
     pub id: StreamId,
     pub plan: Plan,
-    pub(super) thread: usize,
+    pub thread: usize,
     pub(super) stream: RefCell<Stream>,
     pub(super) story: RefCell<Story>,
 }
@@ -30,6 +30,8 @@ pub struct Story {
     pub arrived: Moment,
     /// The filter let it go on, or made the call itself.
     pub admitted: Option<Moment>,
+    /// The headers that it then had.
+    pub sent: Headers,
     /// Its headers reached the upstream.
     pub has_run: bool,
     /// So did all of its body, before the answer began.
@@ -80,11 +82,13 @@ impl Trip {
             headers.push("grpc-status", handler.grpc_code());
         }
         headers.extend(handler.has_retry_after.then_some(("retry-after", "1")));
-        headers.extend(
-            handler.download.has_length().then(|| ("content-length", handler.size.to_string())),
-        );
+        headers.extend(handler.headers.iter());
         let mut body = format!("answer {id};").repeat(handler.size / 9 + 1).into_bytes();
         body.truncate(handler.size);
+        let body = handler.body.clone().unwrap_or(body);
+        headers.extend(
+            handler.download.has_length().then(|| ("content-length", body.len().to_string())),
+        );
         Message { headers, body }
     }
 }
@@ -110,6 +114,17 @@ impl Response {
 
     pub fn retry_after(&self) -> Option<u64> {
         self.number("retry-after")
+    }
+
+    /// The limits that refused it.
+    pub fn violated(&self) -> Vec<String> {
+        let mut problem: serde_json::Value = serde_json::from_slice(&self.body).unwrap();
+        serde_json::from_value(problem["violated-policies"].take()).unwrap()
+    }
+
+    /// What one limit has left.
+    pub fn remaining(&self, limit: &str) -> u64 {
+        self.policies("ratelimit", "r")[limit]
     }
 
     /// One parameter of each policy in a draft-08 header, which is parsed strictly.

@@ -31,6 +31,10 @@ pub struct Setup {
     pub driver: Driver,
     pub seed: u64,
     pub threads: usize,
+    /// The threads are dealt out to this many proxies, each with shared data of its own.
+    pub proxies: usize,
+    /// The Unix time at the start.
+    pub wall_clock: Millis,
     pub has_latch: bool,
     pub has_exit: bool,
     /// The chance that other threads run between a read of shared data and its write.
@@ -38,6 +42,8 @@ pub struct Setup {
     /// The chance that a write loses to one that changed nothing.
     pub lost_writes: f32,
     pub redis: Option<Rc<Redis>>,
+    /// The longest that a call takes to reach Redis, or its reply to come back.
+    pub latency: Millis,
     /// The chance that a call to Redis meets with a [`Mishap`].
     pub mishaps: f32,
     /// Shared data that an earlier module left.
@@ -50,11 +56,14 @@ impl Default for Setup {
             driver: Driver::ProxyWasm,
             seed: 0,
             threads: 4,
+            proxies: 1,
+            wall_clock: EPOCH,
             has_latch: true,
             has_exit: true,
             races: 0.5,
             lost_writes: 0.2,
             redis: None,
+            latency: 2,
             mishaps: 0.0,
             stored: Vec::new(),
         }
@@ -63,9 +72,14 @@ impl Default for Setup {
 
 pub struct World {
     pub setup: Setup,
+    /// The first proxy's shared data.
     pub memory: RefCell<Memory>,
+    other_memories: Vec<RefCell<Memory>>,
     /// What happens to the next calls to Redis.
     pub mishaps: RefCell<VecDeque<Option<Mishap>>>,
+    /// While it is set, every call to Redis is lost.
+    pub is_redis_away: Cell<bool>,
+    pub redis_calls: Cell<usize>,
     pub(super) metrics: RefCell<Vec<(String, u64)>>,
     pub(super) rng: RefCell<Rng>,
     pub(super) threads: Vec<Thread>,
@@ -74,7 +88,9 @@ pub struct World {
     me: Weak<Self>,
     now: Cell<Millis>,
     steps: Cell<u64>,
-    set_back: Cell<Millis>,
+    set_back: Cell<i64>,
+    /// The wall clock less the monotonic one.
+    wall_ahead: Cell<i64>,
     config: RefCell<Value>,
     events: RefCell<BTreeMap<Moment, Event>>,
     trips: RefCell<Vec<Rc<Trip>>>,
@@ -112,8 +128,23 @@ impl World {
         self.now.get()
     }
 
+    /// The monotonic clock.
     pub fn clock(&self) -> Millis {
-        EPOCH + self.now() - self.set_back.get()
+        (EPOCH + self.now()).saturating_add_signed(-self.set_back.get())
+    }
+
+    /// The Unix time, for the proxies and for Redis.
+    pub fn wall_clock(&self) -> Millis {
+        self.clock().saturating_add_signed(self.wall_ahead.get())
+    }
+
+    /// Steps the wall clock alone, except on [`Driver::Memory`], which has only one clock.
+    pub fn set_wall_clock(&self, time: Millis) {
+        let step = time as i64 - self.wall_clock() as i64;
+        match self.setup.driver {
+            Driver::ProxyWasm => self.wall_ahead.set(self.wall_ahead.get() + step),
+            Driver::Memory => self.set_back.set(self.set_back.get() - step),
+        }
     }
 
     /// Lets a request arrive as soon as the world runs.
@@ -146,8 +177,9 @@ impl World {
         self.run(0);
     }
 
+    /// Steps both clocks.
     pub fn set_clock_back(&self, span: Millis) {
-        self.set_back.set(self.set_back.get() + span);
+        self.set_back.set(self.set_back.get() + span as i64);
     }
 
     /// One thread stands still while the others go on.
@@ -181,6 +213,21 @@ impl World {
         self.add_root(thread);
     }
 
+    /// A whole proxy dies, and an empty one takes its place.
+    pub fn kill(&self, proxy: usize) {
+        self.memory_of(proxy).take();
+        self.threads_of(proxy).for_each(|thread| self.crash(thread));
+    }
+
+    /// A whole proxy stands still.
+    pub fn freeze(&self, proxy: usize, span: Millis) {
+        self.threads_of(proxy).for_each(|thread| self.stall(thread, span));
+    }
+
+    pub fn proxy_of(&self, trip: &Trip) -> usize {
+        trip.thread % self.setup.proxies
+    }
+
     pub fn trips(&self) -> Vec<Rc<Trip>> {
         self.trips.borrow().clone()
     }
@@ -210,26 +257,43 @@ impl World {
 /// The event loops.
 impl World {
     pub(super) fn new(setup: Setup) -> Rc<Self> {
+        assert!(setup.proxies == 1 || setup.driver == Driver::ProxyWasm);
         let mut memory = Memory::default();
         setup.stored.iter().for_each(|(key, value)| assert!(memory.set(key, value, 1)));
         setup.redis.iter().for_each(|redis| redis.empty());
         Rc::new_cyclic(|me| Self {
             me: me.clone(),
             memory: RefCell::new(memory),
+            other_memories: (1..setup.proxies).map(|_| RefCell::default()).collect(),
             rng: RefCell::new(Rng::with_seed(setup.seed)),
             threads: (0..setup.threads).map(|_| Thread::default()).collect(),
             plain: (setup.driver == Driver::Memory).then(Plain::default),
             setup,
             mishaps: RefCell::default(),
+            is_redis_away: Cell::new(false),
+            redis_calls: Cell::new(0),
             metrics: RefCell::default(),
             now: Cell::new(0),
             steps: Cell::new(0),
             set_back: Cell::new(0),
+            wall_ahead: Cell::new(0),
             config: RefCell::default(),
             events: RefCell::default(),
             trips: RefCell::default(),
             roots: RefCell::default(),
         })
+    }
+
+    /// Thread `n` is in proxy `n`, so this takes the number of either.
+    pub(super) fn memory_of(&self, thread: usize) -> &RefCell<Memory> {
+        match thread % self.setup.proxies {
+            0 => &self.memory,
+            proxy => &self.other_memories[proxy - 1],
+        }
+    }
+
+    fn threads_of(&self, proxy: usize) -> impl Iterator<Item = usize> {
+        (proxy..self.threads.len()).step_by(self.setup.proxies)
     }
 
     pub(super) fn moment(&self) -> Moment {

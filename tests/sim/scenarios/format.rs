@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::proxy::{Handler, MINUTE, Plan, SECOND, Setup, Sim};
 
-type Stored = Vec<(Vec<u8>, Vec<u8>)>;
+pub type Stored = Vec<(Vec<u8>, Vec<u8>)>;
 
 /// What `write` left, as printed by the first test. Add a file for a new format; never rewrite one.
 const FORMAT_1: &str = include_str!("format-1.txt");
@@ -67,17 +67,26 @@ fn a_new_module_reads_what_this_one_writes() {
     let sim = Sim::new(&config());
     write(&sim);
     let memory = sim.memory.borrow();
+    let stored = memory.iter().map(|(key, value)| (key.into(), value.into())).collect();
+    print(&stored);
+    assert_readable(stored);
+}
+
+pub fn print(stored: &Stored) {
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    memory.iter().for_each(|(key, value)| println!("{}={}", hex(key), hex(value)));
-    assert_readable(memory.iter().map(|(key, value)| (key.into(), value.into())).collect());
+    stored.iter().for_each(|(key, value)| println!("{}={}", hex(key), hex(value)));
 }
 
 fn format_1() -> Stored {
+    parse(FORMAT_1)
+}
+
+pub fn parse(printed: &str) -> Stored {
     let bytes = |hex: &str| {
         let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
         (0..hex.len()).step_by(2).map(byte).collect()
     };
-    let pairs = FORMAT_1.lines().map(|line| line.split_once('=').unwrap());
+    let pairs = printed.lines().map(|line| line.split_once('=').unwrap());
     pairs.map(|(key, value)| (bytes(key), bytes(value))).collect()
 }
 

@@ -13,10 +13,11 @@ fn get() -> Plan {
 }
 
 const ALGORITHMS: [&str; 2] = ["sliding_window", "token_bucket"];
+const WITH_FIXED_WINDOW: [&str; 3] = ["sliding_window", "token_bucket", "fixed_window"];
 
 #[test]
 fn racing_workers_admit_exactly_the_quota() {
-    for algorithm in ALGORITHMS {
+    for algorithm in WITH_FIXED_WINDOW {
         let sim =
             limited(json!({ "name": "a", "algorithm": algorithm, "quota": 50, "window": "1h" }));
         assert_eq!(sim.admitted(200, &get()), 50);
@@ -25,7 +26,7 @@ fn racing_workers_admit_exactly_the_quota() {
 
 #[test]
 fn retry_after_is_rounded_up_and_waiting_it_is_enough() {
-    for algorithm in ALGORITHMS {
+    for algorithm in WITH_FIXED_WINDOW {
         for (left, seconds) in [(1, 1), (300, 1), (1000, 1), (1001, 2), (1400, 2)] {
             let sim =
                 limited(json!({ "name": "a", "algorithm": algorithm, "quota": 1, "window": "1m" }));
@@ -84,7 +85,7 @@ fn after_the_clock_steps_back_the_announced_wait_is_still_right() {
 
 #[test]
 fn a_late_refund_never_credits_a_later_window() {
-    for algorithm in ALGORITHMS {
+    for algorithm in WITH_FIXED_WINDOW {
         let sim = limited(json!({
             "name": "failures", "algorithm": algorithm, "quota": 3, "window": "1m", "refund_on": ["2xx"],
         }));
@@ -115,7 +116,7 @@ fn a_large_window_rounds_against_the_client_by_at_most_two_percent() {
 
 #[test]
 fn max_delay_paces_requests_and_refuses_those_whose_turn_is_too_late() {
-    for algorithm in ALGORITHMS {
+    for algorithm in WITH_FIXED_WINDOW {
         let sim = limited(json!({
             "name": "a", "algorithm": algorithm, "quota": 1, "window": "400ms", "max_delay": "1s",
         }));
@@ -138,7 +139,7 @@ fn a_client_that_leaves_while_it_is_held_costs_nothing() {
 
 #[test]
 fn counters_outlive_reloads_and_a_raised_quota_gives_only_the_difference() {
-    for algorithm in ALGORITHMS {
+    for algorithm in WITH_FIXED_WINDOW {
         let config = |quota, max_memory| {
             json!({
                 "store": { "max_memory": max_memory },

@@ -1,8 +1,11 @@
 //! Named cases that need time or races.
 
+mod bans;
+mod calendar;
 mod endings;
 mod examples;
 mod format;
+mod format_of_limits;
 mod headers;
 mod keys;
 mod late_writes;
@@ -10,9 +13,12 @@ mod leases;
 mod limits;
 mod memory;
 mod namespaces;
+mod outages;
 mod overload;
+mod pauses;
 mod redis;
 mod relay;
 mod retries;
 mod silence;
+mod streams;
 mod work;

@@ -2,11 +2,16 @@
 
 mod busy;
 mod compare;
+mod count_model;
+mod crowds;
+mod kinds;
+mod kinds_model;
 mod limit_model;
 mod limits;
 mod operation_model;
 mod operations;
 mod scripts;
+mod traffic;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -22,6 +27,12 @@ pub struct Census(BTreeMap<&'static str, usize>);
 impl Census {
     fn count(&mut self, name: &'static str) {
         *self.0.entry(name).or_default() += 1;
+    }
+
+    fn count_if(&mut self, has_happened: bool, name: &'static str) {
+        if has_happened {
+            self.count(name);
+        }
     }
 
     fn count_verdicts(&mut self, sim: &Sim) {

@@ -208,13 +208,13 @@ fn misbehaving(plan: Plan, rng: &mut Rng, driver: Driver, excuses: &Excuses) -> 
         timeout: one_in(rng, 12).then(|| moment(rng)),
         handler: Handler {
             status: pick(rng, &[200, 201, 201, 201, 201, REFUNDED, 401, 429, 500, 500, 503]),
-            grpc: None,
             has_retry_after: rng.bool(),
             size: pick(rng, &[0, 1, 100, 100, most / 2, most, most, most + 1]),
             delay: pick(rng, &[0, 0, 0, 2, 10, 10, 200, 3 * SECOND, 5 * SECOND]),
             is_eager: one_in(rng, 4),
             download: transfer(rng),
             failure: one_in(rng, 6).then(|| pick(rng, &failures)),
+            ..Handler::default()
         },
         ..plan
     };

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::{Mutex, PoisonError};
 
 use onceward::Millis;
 use onceward::config::Config;
@@ -10,11 +9,11 @@ use onceward::headers::Headers;
 use onceward::idempotency::{Command, Found, Operation};
 use onceward::metrics::Metrics;
 use onceward::platform::Message;
-use onceward::rate_limit::{Algorithm, Budget, LimitStatus};
+use onceward::rate_limit::{Algorithm, Budget, LimitStatus, Terms};
 use onceward::request::Identity;
 use onceward::runtime::{Runtime, Task};
 use onceward::store::redis::resp::{self, Value};
-use onceward::store::{Action, Charge, Place, Store};
+use onceward::store::{Action, CounterCommand, Place, Store};
 use serde_json::json;
 
 use super::platform::{Proxy, Thread};
@@ -71,7 +70,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(backend: Backend) -> Self {
-        let redis = (backend != Backend::SharedData).then(start_redis);
+        let redis = (backend != Backend::SharedData).then(Redis::start);
         let proxy = Rc::new(Proxy::default());
         proxy.clock.set(START);
         let config = Rc::new(config(backend));
@@ -116,13 +115,6 @@ impl Rig {
     }
 }
 
-/// One at a time, or two servers could be given the same free port.
-fn start_redis() -> Rc<Redis> {
-    static STARTING: Mutex<()> = Mutex::new(());
-    let _turn = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
-    Redis::start()
-}
-
 fn config(backend: Backend) -> Config {
     let mut store = json!({ "max_memory": "4MiB" });
     if backend != Backend::SharedData {
@@ -162,14 +154,15 @@ impl Worker {
         let counted = self.run(async move {
             let identities: Vec<_> = charges.iter().map(|(it, _)| identity(it.client)).collect();
             let charges: Vec<_> = (charges.iter().zip(&identities))
-                .map(|(&(counter, action), identity)| Charge {
+                .map(|(&(counter, action), identity)| CounterCommand {
                     limit: config.limits.iter().find(|limit| limit.name == counter.limit).unwrap(),
                     identity,
                     budget: counter.budget,
+                    terms: Terms::None,
                     action,
                 })
                 .collect();
-            store.count(place, &charges).await
+            store.carry_out(place, &charges).await
         });
         counted.into_iter().map(|counted| counted.expect("the store fails")).collect()
     }

@@ -117,6 +117,7 @@ impl Flight {
             Frame::Headers { headers, .. } => {
                 assert_eq!(headers.get(":method"), plan.headers.get(":method"));
                 assert!(story.admitted.replace(world.moment()).is_none(), "it is sent twice");
+                story.sent = headers;
                 story.is_detached = self.exchange.is_detached();
                 story.has_run = plan.handler.failure != Some(Failure::NoConnection);
                 if plan.handler.is_eager && !story.is_detached {
