@@ -63,7 +63,12 @@ fn add_sources(
         _ => {
             let names = entries(defined).map(|(name, _)| name.as_str());
             let known = names.filter(|name| is_of_response(name, defined));
-            return Err(used_at.unknown("attribute of the response", name, known));
+            let mut error = used_at.unknown("attribute of the response", name, known);
+            let stop = if error.message.ends_with('?') { "" } else { "." };
+            error.message += &format!(
+                "{stop} Declare one as in \"attributes\": {{\"used\": {{\"response_body\": \"/usage/total_tokens\"}}}}"
+            );
+            return Err(error);
         }
     };
     if depth > MAX_DEPTH || sources.len() == MAX_SOURCES {

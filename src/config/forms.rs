@@ -14,7 +14,7 @@ use super::scalar::{Duration, Name, Quota, Test, Values};
 use super::spec::{LimitSpec, Map, OverrideSpec, ResetSpec, RouteSpec};
 use crate::{Millis, rate_limit};
 
-/// The field that reads this member, if its form has a field of its own. Such a name has a space.
+/// The field that reads this member, if its form has a field of its own. Such a name ends in ` {}`.
 pub(super) fn own_field(key: &str, value: &Value) -> Option<&'static str> {
     match (key, value) {
         ("cost", Value::Object(_)) => Some("cost {}"),

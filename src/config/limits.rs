@@ -103,7 +103,7 @@ fn check_combinations(
 ) -> Result<(), ConfigError> {
     const NOT_FIXED: &str =
         "only a fixed window has an anchor; add \"algorithm\": \"fixed_window\"";
-    const FREED: &str = "`concurrency` holds a slot while a request runs, and then always frees it";
+    const FREED: &str = "`concurrency` holds a slot while a request runs, and then always frees it; remove this field";
     let (is_fixed, has_slots) =
         (algorithm == Algorithm::FixedWindow, algorithm == Algorithm::Concurrency);
     let settles = spec.metering.as_ref().is_some_and(|it| it.settle.is_some());
@@ -117,9 +117,17 @@ fn check_combinations(
             spec.lease.is_some() && !has_slots,
             "only slots have a lease; add \"algorithm\": \"concurrency\"",
         ),
-        ("window", spec.written_window().is_some() && has_slots, FREED),
+        (
+            "window",
+            spec.written_window().is_some() && has_slots,
+            "`concurrency` counts the requests in flight, and has no window; remove this field",
+        ),
         ("refund_on", spec.refund_on.as_ref().is_some_and(|it| !it.is_empty()) && has_slots, FREED),
-        ("cost", settles && has_slots, FREED),
+        (
+            "cost",
+            settles && has_slots,
+            "a slot is not used up, so there is nothing to settle; remove `settle`",
+        ),
         ("count_retries", counts_retries && has_slots, "a replay takes no slot"),
         ("count_retries", counts_retries && settles, "a replay has no use to settle"),
         (
@@ -151,7 +159,9 @@ fn window(spec: &LimitSpec, algorithm: Algorithm, at: &JsonPath) -> Result<Milli
             let lease = spec.lease.as_ref().map_or(10_000, |lease| lease.0);
             Bounds::Time(1000, 3_600_000).check(lease, &at.key("lease"))
         }
-        (_, None) => Err(at.error("missing field `window`")),
+        (_, None) => Err(at.error(
+            "missing field `window`; for requests in flight, write \"algorithm\": \"concurrency\"",
+        )),
         (Algorithm::FixedWindow, Some(calendar::YEAR)) => Ok(12 * calendar::MONTH),
         (_, Some(window)) => Bounds::SPAN.check(window, &at.key("window")),
     }
@@ -188,8 +198,13 @@ impl Sizes<'_> {
             .transpose()?;
         match quota {
             Quota::Units(units) if units > max_quota => {
-                let why =
-                    if max_quota < MAX_QUOTA { " for a token bucket with this window" } else { "" };
+                let why = if max_quota < MAX_QUOTA {
+                    " for a token bucket with this window"
+                } else if algorithm != Algorithm::Concurrency {
+                    ", or more in a fixed_window"
+                } else {
+                    ""
+                };
                 Err(at
                     .key("quota")
                     .error(format!("found {units}; allowed: at most {max_quota}{why}")))

@@ -173,13 +173,16 @@ impl<'a> Members<'a> {
     }
 
     #[inline(never)]
-    fn advance(&mut self) -> Option<&'a str> {
-        self.current = self.rest.next().map(|(key, value)| (key.as_str(), value))?;
-        let (key, value) = self.current;
-        match forms::own_field(key, value) {
-            Some(field) if self.has_own_fields => Some(field),
-            _ => Some(key),
+    fn advance(&mut self) -> Result<Option<&'a str>, SpecError> {
+        let Some((key, value)) = self.rest.next() else { return Ok(None) };
+        self.current = (key, value);
+        if !self.has_own_fields {
+            return Ok(Some(key));
         }
+        if key.ends_with(" {}") {
+            return Err(self.place(de::Error::custom(format!("unknown field \"{key}\""))));
+        }
+        Ok(Some(forms::own_field(key, value).unwrap_or(key)))
     }
 
     #[inline(never)]
@@ -195,7 +198,7 @@ impl<'a> MapAccess<'a> for Members<'a> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, SpecError> {
-        let Some(key) = self.advance() else { return Ok(None) };
+        let Some(key) = self.advance()? else { return Ok(None) };
         seed.deserialize(BorrowedStrDeserializer::new(key))
             .map(Some)
             .map_err(|error| self.place(error))

@@ -1,5 +1,6 @@
 //! Compiles what shapes the filter's replies: errors, rate-limit headers and `cors`.
 
+use super::attributes::request_header;
 use super::scalar::{OwnHeaders, TOKEN, is_word};
 use super::spec::{CorsSpec, ErrorSpec, Map, ReportSpec, entries};
 use super::{ConfigError, JsonPath};
@@ -58,9 +59,13 @@ pub(super) fn report_header(
     at: &JsonPath,
 ) -> Result<Option<String>, ConfigError> {
     let Some(name) = spec.and_then(|spec| spec.upstream_header.as_ref()) else { return Ok(None) };
-    // Envoy keeps Host as a pseudo-header, and a request cannot do without it.
-    let kept_as = if name.0 == "host" { ":authority" } else { &name.0 };
-    check_header_name(kept_as, &at.key("upstream_header"))?;
+    let at = at.key("upstream_header");
+    check_header_name(&request_header(name), &at)?;
+    if ["authorization", "cookie", "content-type", "idempotency-key"].contains(&&*name.0) {
+        return Err(at.error(
+            "the report would replace this header in every request; pick a name of its own",
+        ));
+    }
     Ok(Some(name.0.clone()))
 }
 

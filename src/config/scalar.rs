@@ -130,6 +130,18 @@ choice!(Dialect: "x-ratelimit" => Dialect::XRateLimit, "draft-06" => Dialect::Dr
 scalar!(Count(u64), "a whole number from 0 to 1000000000", { "type": "integer", "minimum": 0, "maximum": MAX_QUOTA },
     |value| whole(value, 0..=MAX_QUOTA));
 
+/// Reads a limit's `cost` that is no object, so that its refusal offers that form too.
+pub(super) struct FixedCost(Count);
+
+leaf!(FixedCost, "a whole number from 0 to 1000000000, or an object such as {\"reserve\": ATTRIBUTE, \"default\": 100, \"settle\": ATTRIBUTE}",
+    { "type": "integer", "minimum": 0, "maximum": MAX_QUOTA }, |value| whole(value, 0..=MAX_QUOTA).map(Count).map(FixedCost));
+
+impl FixedCost {
+    pub(super) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Count>, D::Error> {
+        Ok(Option::<Self>::deserialize(from)?.map(|cost| cost.0))
+    }
+}
+
 narrow_count!(Units, 1, 1000000000);
 narrow_count!(KeyLength, 1, 4096);
 narrow_count!(PrefixLength, 1, 128);
@@ -142,7 +154,7 @@ scalar!(Quota(rate_limit::Quota), "a whole number from 0 to 1000000000 (10000000
     _ => whole(value, 0..=MAX_PERIOD_QUOTA).map(rate_limit::Quota::Units),
 });
 
-scalar!(Duration(Millis), "a duration of up to 400 days, such as \"500ms\", \"1s\", \"15m\", \"1h\" or \"30d\"",
+scalar!(Duration(Millis), "a duration of up to 400 days, such as \"500ms\", \"1s\", \"15m\", \"1h\", \"30d\" or \"1mo\"",
 { "type": "string", "pattern": "^\\s*[0-9][^M]*$" },
 |value| {
     // To humantime, "1M" is a month. Whoever writes it may mean a minute.

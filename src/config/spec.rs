@@ -178,6 +178,7 @@ objects! {
         #[cfg_attr(feature = "cli", schemars(with = "Option<ConditionField>"))]
         pub unless: Option<Map<Values>>,
         /// Units for each request, or how to reserve and settle them. 0 looks without spending. Default: 1.
+        #[serde(default, deserialize_with = "FixedCost::read")]
         #[cfg_attr(feature = "cli", schemars(with = "Option<forms::CostField>"))]
         pub cost: Option<Count>,
         /// `cost`, where it is an object.

@@ -41,7 +41,7 @@ impl<'a> LimitReports<'a> {
             Self { as_of: wait.is_none().then_some(limits.counted_at), ..Self::default() };
         for check in limits.checks.iter().filter(|check| !check.terms.is_block()) {
             let Some(status) = status(check) else { continue };
-            let (limit, standing) = (check.limit, limits.with_blocks(check, status));
+            let (limit, standing) = (check.limit, limits.as_shown(check, status));
             let report = Report {
                 name: &limit.name,
                 shadow: limit.shadow,
@@ -91,8 +91,9 @@ impl<S: Stream> Flow<'_, S> {
     /// What stands for the placeholders of a limit with this status.
     pub(super) fn figures(&self, limit: &Limit, budget: Budget, status: LimitStatus) -> Figures {
         // By the store's clock, a period ends on the very second.
-        let is_on_store_clock =
-            budget.algorithm == Algorithm::FixedWindow && budget.blocked().is_none();
+        let is_on_store_clock = budget.algorithm == Algorithm::FixedWindow
+            && budget.blocked().is_none()
+            && status.at > 0;
         Figures {
             name: limit.name.clone(),
             route: self.route.name.clone(),

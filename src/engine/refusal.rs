@@ -47,7 +47,7 @@ impl<S: Stream> Flow<'_, S> {
         }
         // The figures of a ban or a pause are those of the count that it covers.
         let count = limits.checks.iter().find(|count| check.covers(count)).unwrap_or(check);
-        let status = limits.with_blocks(count, count.status.unwrap_or_default());
+        let status = limits.as_shown(count, count.status.unwrap_or_default());
         let mut figures = self.figures(count.limit, count.budget_here(), status);
         figures.retry_after = problem.retry_after;
         Some(Box::new(ByLimit { figures, error }))

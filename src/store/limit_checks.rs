@@ -1,7 +1,7 @@
 //! The counters that one request draws on, and what the store said of each.
 
 use super::Place;
-use super::counter_command::{Action, CounterCommand};
+use super::counter_command::{Action, Counted, CounterCommand};
 use crate::Millis;
 use crate::policy::OnFailure;
 use crate::rate_limit::{Budget, Limit, LimitStatus, Terms};
@@ -87,6 +87,20 @@ impl<'a> LimitCheck<'a> {
         self.is_metered && self.budget.blocked().is_some()
     }
 
+    /// Whether the store is yet to say how the counter stands. For a request that can never fit
+    /// that only feeds the headers, which must not claim that the budget is spent.
+    pub(super) fn lacks_status(&self) -> bool {
+        let is_unasked = self.can_never_fit() && self.status == self.budget.blocked();
+        self.status.is_none() || (is_unasked && self.budget.capacity > 0)
+    }
+
+    pub(super) fn set_status(&mut self, counted: Counted) {
+        self.status = match (self.budget.blocked(), counted) {
+            (Some(blocked), Ok(status)) => Some(LimitStatus { wait: blocked.wait, ..status }),
+            (blocked, counted) => blocked.or(counted.ok()),
+        };
+    }
+
     /// Whether the store failed, and the limit's policy is then to refuse.
     pub(crate) fn fails_closed(&self) -> bool {
         self.action == Action::Spend
@@ -106,15 +120,17 @@ impl<'a> LimitCheck<'a> {
 
     /// The budget in the backend that counts it. In Redis's place, a proxy has only its share.
     pub(crate) fn budget_here(&self) -> Budget {
-        let Budget { quota, capacity, cost, .. } = self.budget;
+        // A counter cannot be asked about more than it holds.
+        let cost = if self.can_never_fit() { 0 } else { self.budget.cost };
+        let budget @ Budget { quota, capacity, .. } = Budget { cost, ..self.budget };
         if self.place == Place::Primary || self.terms.is_block() {
-            return self.budget;
+            return budget;
         }
         // 100 times 0.29 is a little less than 29.
         let share = |units: u64| (units as f64 * self.limit.local_share + 1e-6) as u64;
         let capacity = share(capacity).max(cost).max(1);
         let quota = if self.budget.algorithm.has_burst() { share(quota).max(1) } else { capacity };
-        Budget { quota, capacity, ..self.budget }
+        Budget { quota, capacity, ..budget }
     }
 
     pub(super) fn settles(&self) -> bool {
@@ -166,8 +182,12 @@ impl<'a> LimitChecks<'a> {
         refusing.map(LimitCheck::max_delay).min().unwrap_or(0)
     }
 
-    /// A count's status as its client must see it: under a ban or a pause, nothing is left.
-    pub(crate) fn with_blocks(&self, count: &LimitCheck, mut status: LimitStatus) -> LimitStatus {
+    /// A count's status as its client must see it. Under a ban or a pause, nothing is left. A
+    /// request that can never fit has no wait.
+    pub(crate) fn as_shown(&self, count: &LimitCheck, mut status: LimitStatus) -> LimitStatus {
+        if count.can_never_fit() {
+            status.wait = 0;
+        }
         for block in self.checks.iter().filter(|block| block.covers(count)) {
             if let Some(LimitStatus { wait: wait @ 1.., .. }) = block.status {
                 (status.remaining, status.wait) = (0, status.wait.max(wait));

@@ -140,7 +140,7 @@ impl<'a> LimitPermit<'a> {
         let place = if stage == Stage::Primary { Place::Primary } else { Place::Local };
         let is_asked = |check: &LimitCheck| {
             let is_own = check.limit.is_local && session.store.is_remote();
-            check.status.is_none()
+            check.lacks_status()
                 && match stage {
                     Stage::OwnProxy => is_own,
                     Stage::Primary => !is_own,
@@ -151,7 +151,8 @@ impl<'a> LimitPermit<'a> {
         let mut commands = Vec::new();
         for check in self.limits.checks.iter_mut().filter(|check| is_asked(check)) {
             check.place = place;
-            commands.push(check.command(if is_refused { Action::Peek } else { check.action }));
+            let only_reads = is_refused || check.can_never_fit();
+            commands.push(check.command(if only_reads { Action::Peek } else { check.action }));
         }
         if commands.is_empty() {
             return;
@@ -163,8 +164,8 @@ impl<'a> LimitPermit<'a> {
         let has_spent = !is_refused && is_admitted(&commands, &counted);
         let asked = self.limits.checks.iter_mut().filter(|check| is_asked(check));
         for (check, counted) in asked.zip(counted) {
-            check.status = counted.ok();
-            if has_spent {
+            check.set_status(counted);
+            if has_spent && !check.can_never_fit() {
                 check.refund = refund_for(check.command(check.action).spends(), &counted);
             }
         }

@@ -17,6 +17,8 @@ struct Read {
     counter: Counter,
     /// On the clock of the entries, which is not that of a fixed window.
     now: Millis,
+    /// The wall clock has stepped so far back that the entry would expire before its period ends.
+    outlasts_entry: bool,
     /// The size of the stored state, if there was any.
     stored: Option<usize>,
 }
@@ -66,12 +68,16 @@ impl Shared {
         let loaded = self.keyspace.bucket_of(Table::Counters, id)?;
         // Read after the bucket, so that no time in it lies ahead.
         let now = self.keyspace.now();
-        let stored = loaded.find(pool, id, now);
+        let entry = loaded.find_entry(pool, id, now);
+        let stored = entry.map(|entry| entry.payload);
         let is_period =
             command.budget.algorithm == Algorithm::FixedWindow && !command.terms.is_block();
         let time = if is_period { self.wall_clock.at(now) } else { now };
+        let counter = Counter::open_with(command.budget, command.terms, stored, time);
+        let outlasts = |entry: Entry| counter.standing().reset > entry.expires - now;
         Ok(Read {
-            counter: Counter::open_with(command.budget, command.terms, stored, time),
+            outlasts_entry: is_period && entry.is_some_and(outlasts) && counter.expires() > 0,
+            counter,
             now,
             stored: stored.map(<[u8]>::len),
             loaded,
@@ -83,7 +89,7 @@ impl Shared {
     /// Carries out `action` and writes the counter back, reading it again until the write wins.
     fn update(&self, command: &CounterCommand, action: Action, read: &mut Read) -> Counted {
         loop {
-            let Read { loaded, pool, id, counter, now, stored } = read;
+            let Read { loaded, pool, id, counter, now, outlasts_entry, stored } = read;
             match action {
                 Action::Spend | Action::Shadow => counter.spend(),
                 Action::Refund(at) if stored.is_some() => counter.refund(at),
@@ -94,7 +100,7 @@ impl Shared {
                 Action::Strike => counter.strike(),
                 Action::Pause(span) => counter.pause(span),
             }
-            if !counter.is_changed() {
+            if !counter.is_changed() && !*outlasts_entry {
                 return Ok(counter.standing());
             }
             let mut payload = counter.encode();

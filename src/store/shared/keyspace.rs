@@ -189,9 +189,11 @@ impl Loaded {
     }
 
     pub(super) fn find(&self, pool: Pool, id: u128, now: Millis) -> Option<&[u8]> {
-        self.entries()
-            .find(|entry| entry.id == id && entry.pool == pool && entry.expires > now)
-            .map(|it| it.payload)
+        self.find_entry(pool, id, now).map(|entry| entry.payload)
+    }
+
+    pub(super) fn find_entry(&self, pool: Pool, id: u128, now: Millis) -> Option<Entry<'_>> {
+        self.entries().find(|entry| entry.id == id && entry.pool == pool && entry.expires > now)
     }
 
     pub(super) fn size(&self) -> usize {
