@@ -1,5 +1,6 @@
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import pytest
 from last_release import RELEASE
@@ -7,6 +8,10 @@ from last_release import RELEASE
 from harness import Envoy, Upstream
 from harness.encryption import KEYS, encrypting
 from harness.redis_servers import RedisServer
+from harness.stores import Store
+
+Config = dict[str, Any]
+Running = tuple[Store, Envoy, Envoy]
 
 
 @pytest.fixture(scope="module")
@@ -16,11 +21,14 @@ def upstream() -> Iterator[Upstream]:
 
 
 @pytest.fixture(scope="module")
-def running(upstream):
+def running(upstream: Upstream) -> Iterator[Running]:
     """A store, and a proxy of each age in the Envoy config of its own age."""
     with RedisServer() as server:
         options = server.store().set_up({})
-        released = {"module": RELEASE / "onceward.wasm", "base": RELEASE / "envoy/envoy-redis.yaml"}
+        released: dict[str, Any] = {
+            "module": RELEASE / "onceward.wasm",
+            "base": RELEASE / "envoy/envoy-redis.yaml",
+        }
         with (
             Envoy({}, upstream.port, **options | released) as old,
             Envoy({}, upstream.port, environment=KEYS, **options) as new,
@@ -29,12 +37,12 @@ def running(upstream):
 
 
 @pytest.fixture
-def proxies(running, upstream):
+def proxies(running: Running, upstream: Upstream) -> Callable[..., tuple[Envoy, Envoy]]:
     """`proxies(old_config, new_config, *keys)`: both proxies, in this test's own namespace."""
     (store, old, new), namespace = running, uuid.uuid4().hex
     upstream.forget()
 
-    def configure(old_config, new_config, *keys):
+    def configure(old_config: Config, new_config: Config, *keys: str) -> tuple[Envoy, Envoy]:
         old.reload(store.configure(old_config, namespace))
         new.reload(encrypting(store.configure(new_config, namespace), *keys))
         return old, new
