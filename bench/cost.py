@@ -16,20 +16,34 @@ _TURN_SECONDS = 0.1
 
 
 def measure(modules: Sequence[Path], pace: Pace, rows: Collection[str], rate: int) -> None:
-    wanted = {*rows, *(variant.baseline for variant in (*PEERS, *TARGETS) if variant.name in rows)}
+    chosen = [variant for variant in (*PEERS, *TARGETS) if variant.name in rows]
+    wanted = {name for each in chosen for name in (each.name, each.baseline, each.rival)}
     peers, targets = ([each for each in group if each.name in wanted] for group in (PEERS, TARGETS))
     variants = [*peers, *for_each_module(targets, modules)]
     with side_by_side(variants) as rig:
         costs = rig.cpu_per_request(pace)
         idle = rig.idle_cpu(pace.seconds)
         ratios = {each.name: Ratio.of(costs[each.name], costs[each.baseline]) for each in variants}
+        rivalries = {
+            each.name: Ratio.of(costs[each.name], costs[each.rival]) for each in variants if each.rival
+        }
         print_table(
             f"Envoy's CPU time per request: {CONNECTIONS} connections, {pace}",
-            ["Row", "Work", "µs", "Ratio to no filter: median (range)", "Target", "Idle, µs/s"],
+            [
+                "Row",
+                "Work",
+                "µs",
+                "Ratio to no filter: median (range)",
+                "To another row",
+                "Target",
+                "Idle, µs/s",
+            ],
             (
                 [
                     *(each.name, each.title, f"{median(costs[each.name]):.1f}"),
-                    *(ratios[each.name], against(each.target, ratios[each.name].median)),
+                    ratios[each.name],
+                    f"{rivalries[each.name]} of {each.rival}" if each.rival else "",
+                    against(each.target, rivalries.get(each.name, ratios[each.name]).median),
                     f"{idle[each.name]:.0f}",
                 ]
                 for each in variants

@@ -4,6 +4,7 @@ Each variant has an Envoy with one worker. They all share one core; the load, th
 another. The cost of a variant is the CPU time that the kernel charged its Envoy, per request.
 """
 
+import json
 import os
 import statistics
 import time
@@ -46,9 +47,12 @@ class Variant:
     # The variant that this one is divided by, and the ratio to stay under.
     baseline: str = "none"
     target: float | None = None
+    # Another variant to compare with. The target is then for that ratio.
+    rival: str | None = None
     # Evidence that the named work is what gets measured: counters that every request must raise,
-    # and text that a response must contain.
+    # counters that none may raise, and text that a response must contain.
     counted_by: Sequence[str] = (PROXIED,)
+    never_counted_by: Sequence[str] = ()
     responds_with: str = "200 OK"
 
 
@@ -68,9 +72,23 @@ def direct_route(prefix: str, body: str) -> Json:
     return {"match": {"prefix": prefix}, "direct_response": {"status": 200, "body": {"inline_string": body}}}
 
 
+def _completion_route() -> Json:
+    """A language model's answer of 1 KiB. Its use comes last, so a reader must pass everything else."""
+
+    def answer(text: str) -> str:
+        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+        usage = {"prompt_tokens": 12, "completion_tokens": 180, "total_tokens": 192}
+        return json.dumps({"id": "c1", "model": "small", "choices": [choice], "usage": usage})
+
+    route = direct_route("/v1/completions", answer(("word " * 200)[: 1024 - len(answer(""))]))
+    return route | {
+        "response_headers_to_add": [{"header": {"key": "content-type", "value": "application/json"}}]
+    }
+
+
 def start_upstream(launcher: Sequence[str] = ON_LOAD_CORE) -> Envoy:
-    """Answers /v1/payments with 1 KiB and all else with 2 bytes, once it has read the request."""
-    routes = [direct_route("/v1/payments", KIB_ANSWER), direct_route("/", "ok")]
+    """Answers payments and completions with 1 KiB and all else with 2 bytes, once it has read the request."""
+    routes = [direct_route("/v1/payments", KIB_ANSWER), _completion_route(), direct_route("/", "ok")]
     buffer = http_filter("buffer", "Buffer", max_request_bytes=1 << 24)
     return Envoy(None, workers=1, routes=routes, before=[buffer], access_log=False, launcher=launcher)
 
@@ -168,6 +186,8 @@ class Rig:
             requests, *proofs = (after - before for after, before in pairs)
             for pattern, count in zip(variant.counted_by, proofs, strict=True):
                 assert count >= requests - CONNECTIONS, f"{variant.name}: {count} of {requests} are {pattern}"
+            for pattern in variant.never_counted_by:
+                assert not total(self.envoys[variant.name], pattern), f"{variant.name}: some are {pattern}"
             costs[variant.name] = cpu[variant.name] / requests / 1000
         return costs
 

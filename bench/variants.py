@@ -20,6 +20,7 @@ WITH_RELAY: dict[str, Any] = {"relay": "same_vm"}
 API_KEY = {"attributes": {"api_key": {"header": "x-api-key"}}}
 KEYED = API_KEY | {"idempotency": {"scope": ["api_key"]}}
 LIMIT_HEADER = "x-ratelimit-remaining: "
+COMPLETION = Traffic(path="/v1/completions")
 
 _LUA_COUNTER = """
 local counts = {}
@@ -109,6 +110,11 @@ def _three_limits() -> dict[str, Any]:
     return API_KEY | {"limits": limits}
 
 
+def _settled() -> dict[str, Any]:
+    attributes = API_KEY["attributes"] | {"used": {"response_body": "/usage/total_tokens"}}
+    return per_key(10**7, cost={"default": 1000, "settle": "used"}) | {"attributes": attributes}
+
+
 NO_FILTER = Variant("none", "No filter")
 _LUA = http_filter("lua", "Lua", default_source_code={"inline_string": _LUA_COUNTER})
 _WASM_PEER = {"module": PEERS_MODULE, **ALONE}
@@ -121,6 +127,7 @@ PEERS = [
     Variant("empty", "Empty Wasm filter", "empty", options=_WASM_PEER),
     Variant("lua", "Lua counter, per worker", None, options={"before": [_LUA]}, responds_with=LIMIT_HEADER),
     Variant("naive", "Naive Wasm counter", "counter", options=_WASM_PEER, responds_with=LIMIT_HEADER),
+    Variant("none-kib", "No filter, an answer of 1 KiB", None, COMPLETION, baseline="none-kib"),
     Variant("none-post", "No filter, POST with 1 KiB each way", None, payment(), baseline="none-post"),
     Variant(
         "empty-post",
@@ -155,6 +162,37 @@ TARGETS = [
     Variant("idle-relay", "No rule matches, with a relay", many_routes(500), options=ALONE | WITH_RELAY),
     limit_row("window", "One limit, sliding window", per_key(), target=1.32),
     limit_row("bucket", "One limit, token bucket", per_key(algorithm="token_bucket"), target=1.32),
+    limit_row(
+        "fixed", "One limit, fixed window", per_key(algorithm="fixed_window"), rival="window", target=1.02
+    ),
+    limit_row(
+        "concurrency",
+        "One limit, concurrency",
+        per_key(20, algorithm="concurrency", window=None),
+        rival="window",
+        target=1.25,
+    ),
+    limit_row(
+        "ban",
+        "One limit with a `ban`",
+        per_key(ban={"after": 50, "within": "10m", "for": "1h"}),
+        rival="window",
+    ),
+    limit_row("pause", "One limit with `pause_on`", per_key(pause_on=[429]), rival="window"),
+    limit_row(
+        "window-kib", "One limit, an answer of 1 KiB", per_key(), traffic=COMPLETION, baseline="none-kib"
+    ),
+    limit_row(
+        "settled",
+        "One limit, its cost settled from that answer",
+        _settled(),
+        traffic=COMPLETION,
+        baseline="none-kib",
+        rival="window-kib",
+        target=1.50,
+        counted_by=[*ALLOWED, "onceward_limit_settled_units_total$"],
+        never_counted_by=["onceward_limit_unsettled_total$"],
+    ),
     limit_row("three", "Three limits, default headers", _three_limits(), target=1.50),
     limit_row(
         "refusal",
@@ -208,10 +246,15 @@ TARGETS = [
 
 def for_each_module(variants: Sequence[Variant], modules: Sequence[Path]) -> list[Variant]:
     """Each variant once for each module. With several modules, names say which."""
+
+    def named(name: str, module: Path) -> str:
+        return name if len(modules) == 1 else f"{name} {module}"
+
     return [
         replace(
             variant,
-            name=variant.name if len(modules) == 1 else f"{variant.name} {module}",
+            name=named(variant.name, module),
+            rival=variant.rival and named(variant.rival, module),
             options={**variant.options, "module": module.resolve()},
         )
         for variant in variants
