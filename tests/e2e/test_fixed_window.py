@@ -64,7 +64,7 @@ def test_a_burst_gets_exactly_the_quota_and_the_rest_wait_for_the_periods_end(pr
 def test_all_units_come_back_at_once(proxy):
     api = proxy({"limits": [fixed(1000, window="1s", cost=1000, headers=PERIOD_END)]})
     first = api.get()
-    time.sleep(max(0, ends(first) - time.time()))
+    time.sleep(max(0, ends(first) + 0.005 - time.time()))
     second = api.get()
     assert (first.status, second.status) == (200, 200)
     assert ends(second) > ends(first)

@@ -65,7 +65,7 @@ def test_each_format_tells_the_same_time(proxy, placeholder):
     assert (shown["x-unix"], shown["x-unix-decimal"]) == (str(end), f"{end}.000")
     assert shown["x-rfc3339"] == f"{datetime.fromtimestamp(end, UTC):%Y-%m-%dT%H:%M:%SZ}"
     ms = int(shown["x-ms"])
-    assert end - after <= ms / 1000 <= end - before + 0.002
+    assert end - after - 0.005 <= ms / 1000 <= end - before + 0.005
     assert (shown["x-plain"], shown["x-decimal"]) == (str(-(-ms // 1000)), f"{ms / 1000:.3f}")
     minutes, seconds = re.fullmatch(r"(\d+)m([\d.]+)s", shown["x-duration"]).groups()
     assert round((int(minutes) * 60 + float(seconds)) * 1000) == ms

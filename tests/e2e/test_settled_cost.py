@@ -66,6 +66,7 @@ def test_a_reservation_that_can_never_fit_is_refused_with_no_wait(proxy, upstrea
     for most in (QUOTA + 1, 10**30):
         refusal = api.post(f"/?most={most}")
         assert (refusal.problem, refusal.headers.get("retry-after")) == ((429, "rate-limited"), None)
+        assert refusal.headers["x-ratelimit-remaining"] == str(QUOTA)
     assert api.post(f"/?most={QUOTA}").status == 200
     assert upstream.count() == 1
 
