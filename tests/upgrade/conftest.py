@@ -3,10 +3,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
-from last_release import RELEASE
 
 from harness import Envoy, Upstream
 from harness.encryption import KEYS, encrypting
+from harness.last_release import RELEASE
 from harness.redis_servers import RedisServer
 from harness.stores import Store
 

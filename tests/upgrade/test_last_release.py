@@ -7,11 +7,11 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from last_release import RELEASE
 from record_redis import record
 
 from harness import MODULE, Envoy, Reply, Request, eventually, flood, stored_state
 from harness.configs import ALGORITHMS, detached, keyed, limited
+from harness.last_release import RELEASE
 from harness.redis_dump import fixture
 from harness.redis_servers import RedisServer
 from harness.scenarios import hang_up, in_progress, settled

@@ -3,6 +3,6 @@
 import subprocess
 from pathlib import Path
 
-from harness import ROOT
+from .paths import ROOT
 
 RELEASE = Path(subprocess.check_output([ROOT / "scripts/build-release"], text=True).strip())
