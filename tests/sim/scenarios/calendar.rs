@@ -14,7 +14,7 @@ fn config(window: &str, anchor: Option<&str>) -> Value {
         "store": { "max_memory": "64KiB" },
         "limits": [{
             "name": "plan", "algorithm": "fixed_window", "quota": QUOTA, "window": window,
-            "anchor": anchor, "anchor_from": "billed_from", "refund_on": [500],
+            "anchor": anchor, "anchor_from": "billed_from", "refund_on": [500], "by": ["bearer"],
         }],
     })
 }
@@ -162,6 +162,8 @@ fn a_step_back_across_a_boundary_gives_neither_period_twice() {
         everywhere(&config("1mo", None), boundary - MINUTE, |sim, _| {
             assert_eq!(sim.admitted(QUOTA, &get()), QUOTA);
             wait_until(sim, boundary + MINUTE);
+            // The simulator's Redis drops what has expired only when it is called.
+            sim.ask(&get().bearer("another"));
             assert_eq!(sim.admitted(spent_after, &get()), spent_after);
             step_to(sim, boundary - MINUTE);
             assert_refused_until(sim, &get(), if spent_after == 0 { boundary } else { end });
@@ -178,8 +180,11 @@ fn after_a_step_back_of_days_a_month_still_lasts_its_full_length() {
     everywhere(&config("1mo", None), utc(2027, 1, 20), |sim, _| {
         assert_eq!(sim.admitted(QUOTA, &get()), QUOTA);
         step_to(sim, utc(2027, 1, 18));
-        wait_until(sim, end - 2 * DAY);
-        assert_refused_until(sim, &get(), end);
+        for time in [end - 2 * DAY, end - 1] {
+            // Shared data learns of the step from the first of these, and keeps the count longer.
+            wait_until(sim, time);
+            assert_refused_until(sim, &get(), end);
+        }
     });
 }
 

@@ -49,6 +49,19 @@ fn a_pause_is_seconds_or_a_date_and_never_beyond_max_pause() {
 }
 
 #[test]
+fn a_worker_that_has_refused_learns_at_once_of_a_longer_pause() {
+    for site in Site::all() {
+        let (sim, plan) = (start(&site, "0s"), Plan::new("POST /").on(0));
+        sim.start(&blocked_for("60").answered(429, SECOND).on(1));
+        sim.run(500);
+        sim.ask(&blocked_for("4"));
+        assert_eq!(sim.ask(&plan).retry_after(), Some(4));
+        sim.run(500);
+        assert_eq!(sim.ask(&plan).retry_after(), Some(60));
+    }
+}
+
+#[test]
 fn a_replay_passes_a_pause() {
     for site in Site::all() {
         let sim = start(&site, "0s");

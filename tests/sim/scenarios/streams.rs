@@ -87,6 +87,17 @@ fn a_buckets_debt_is_repaid_before_the_next_request() {
 }
 
 #[test]
+fn a_worker_that_has_refused_sees_at_once_what_another_has_returned() {
+    everywhere(json!([tokens("sliding_window", "1h")]), |sim| {
+        sim.start(&complete(1000).reporting(&[10], SECOND).on(0));
+        for (pause, status) in [(20, 429), (SECOND, 200)] {
+            sim.run(pause);
+            assert_eq!(sim.ask(&complete(500).on(1)).status(), status);
+        }
+    });
+}
+
+#[test]
 fn a_held_request_goes_when_another_returns_its_reservation() {
     let mut limit = tokens("sliding_window", "10s");
     limit["max_delay"] = json!("15s");

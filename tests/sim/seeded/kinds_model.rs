@@ -183,7 +183,8 @@ impl<'a> Model<'a> {
                 wait = wait.max(self.strike(rule, trip));
             }
             self.census.count_if(!is_named, "spared by another's refusal");
-            if !may_be_stale && count_wait.is_some() {
+            // A request that can never fit does not read the pause.
+            if !may_be_stale && (count_wait.is_some() || self.pause_wait(rule, trip) == 0) {
                 let left =
                     if is_named && is_blocked { 0 } else { self.count(rule, trip).remaining() };
                 let begins_ban = self.ban_wait(rule, trip) > 0;
