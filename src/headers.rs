@@ -65,10 +65,15 @@ impl Headers {
         self.spans.is_empty()
     }
 
-    /// Whether a request's Accept names this very type.
+    /// Whether a request's Accept names this very type, and not with `q=0`.
     pub(crate) fn accepts(&self, media_type: &str) -> bool {
-        let mut types = self.all("accept").flat_map(|line| items(line, b','));
-        types.any(|it| cut(it, b';').0.trim_ascii().eq_ignore_ascii_case(media_type.as_bytes()))
+        let is_zero =
+            |parameter| strip_prefix_ignore_case(parameter, "q=").and_then(parse) == Some(0.0);
+        self.all("accept").flat_map(|line| items(line, b',')).any(|range| {
+            let mut parts = items(range, b';');
+            parts.next().is_some_and(|it| it.eq_ignore_ascii_case(media_type.as_bytes()))
+                && !parts.any(is_zero)
+        })
     }
 
     /// Every value of one header.

@@ -230,7 +230,7 @@ fn ban(
         return Err(at.error("this would ban everyone at once; add `by`, such as [\"ip\"]"));
     }
     Ok(Ban {
-        after: Bounds::Number(1, MAX_QUOTA).check(spec.after.0, &at.key("after"))?,
+        after: spec.after.0,
         within: Bounds::SPAN.check(spec.within.0, &at.key("within"))?,
         length: Bounds::SPAN.check(spec.length.0, &at.key("for"))?,
         by,

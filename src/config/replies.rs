@@ -49,6 +49,10 @@ pub(super) fn limit_headers(
     let Some(OwnHeaders(Shown::Own(headers))) = spec else { return Ok(Shown::InDialects) };
     for (name, template) in headers {
         check_header_name(name, &at.key(name))?;
+        if ["retry-after", "content-type", "content-encoding"].contains(&name.as_str()) {
+            let why = "every response would get it in place of its own; for refusals, use `error.headers`";
+            return Err(at.key(name).error(why));
+        }
         check_placeholders(template, |_| true, &at.key(name))?;
     }
     Ok(Shown::Own(headers.clone()))
@@ -61,7 +65,13 @@ pub(super) fn report_header(
     let Some(name) = spec.and_then(|spec| spec.upstream_header.as_ref()) else { return Ok(None) };
     let at = at.key("upstream_header");
     check_header_name(&request_header(name), &at)?;
-    if ["authorization", "cookie", "content-type", "idempotency-key"].contains(&&*name.0) {
+    // One of Envoy's could undo the order not to retry a keyed request.
+    let is_taken = ["authorization", "cookie", "content-type", "idempotency-key"]
+        .contains(&&*name.0)
+        || ["x-envoy-", "x-onceward-exit-", "x-onceward-hold"]
+            .iter()
+            .any(|it| name.0.starts_with(it));
+    if is_taken {
         return Err(at.error(
             "the report would replace this header in every request; pick a name of its own",
         ));

@@ -33,7 +33,9 @@ pub(super) fn mismatch(value: &Value, allowed: &str, fits: &dyn Fn(&Value) -> bo
         Some(bare @ (Value::Number(_) | Value::Bool(_))) if fits(&bare) => {
             format!("; drop the quotes: {bare}")
         }
-        _ if value.is_string() && fits(&listed) => format!("; put it in brackets: {listed}"),
+        _ if (value.is_string() || value.is_number()) && fits(&listed) => {
+            format!("; put it in brackets: {listed}")
+        }
         _ if value.is_object() && fits(&listed) => "; put it in brackets: [{...}]".to_owned(),
         _ => String::new(),
     };
@@ -143,6 +145,12 @@ impl FixedCost {
 }
 
 narrow_count!(Units, 1, 1000000000);
+impl Units {
+    pub(super) fn read_required<'de, D: Deserializer<'de>>(from: D) -> Result<Count, D::Error> {
+        Self::deserialize(from).map(|units| units.0)
+    }
+}
+
 narrow_count!(KeyLength, 1, 4096);
 narrow_count!(PrefixLength, 1, 128);
 narrow_count!(Hops, 0, 32);

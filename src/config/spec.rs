@@ -244,6 +244,8 @@ objects! {
     /// Refuses a client outright for a while.
     pub struct BanSpec {
         /// The number of this limit's refusals that brings a ban.
+        #[serde(deserialize_with = "Units::read_required")]
+        #[cfg_attr(feature = "cli", schemars(with = "Units"))]
         pub after: Count,
         /// The span in which they must fall.
         pub within: Duration,

@@ -28,6 +28,7 @@ pub(super) fn add<'a>(
     let (earlier, action) = (checks.len(), mode.action(limit));
     for Draw { mut applied, offenders, elements, .. } in draws(limit, first)? {
         applied.budget.cost = applied.budget.cost.saturating_mul(elements.max(1));
+        applied.fixed_cost = applied.fixed_cost.saturating_mul(elements.max(1));
         // A retry never reaches the upstream, and its client has a right to the response.
         if mode == Mode::Run {
             add_blocks(checks, limit, action, &applied, offenders);
@@ -36,13 +37,13 @@ pub(super) fn add<'a>(
             it.limit.index == limit.index && !it.terms.is_block() && it.identity == applied.identity
         };
         let known = checks[..earlier].iter().position(is_same);
-        if let Some(LimitCheck { budget, is_metered, .. }) = known.map(|index| &checks[index]) {
-            make_stricter(&mut applied, *budget, *is_metered);
+        if let Some(other) = known.map(|index| &checks[index]) {
+            make_stricter(&mut applied, other.budget, other.is_metered, other.fixed_cost);
         }
-        let Applied { identity, budget, terms, is_metered } = applied;
+        let Applied { identity, budget, terms, is_metered, fixed_cost } = applied;
         let action = if budget.cost == 0 { Action::Peek } else { action };
         let mut check = LimitCheck::new(limit, identity, budget, terms, action);
-        check.is_metered = is_metered;
+        (check.is_metered, check.fixed_cost) = (is_metered, fixed_cost);
         match known {
             Some(index) => checks[index] = check,
             None => checks.push(check),
@@ -87,7 +88,8 @@ fn draws(limit: &Limit, first: Reading) -> Result<Vec<Draw>, Fault> {
         let index = match draws.binary_search_by(|it| it.applied.identity.as_bytes().cmp(identity))
         {
             Ok(index) => {
-                make_stricter(&mut draws[index].applied, applied.budget, applied.is_metered);
+                let Applied { budget, is_metered, fixed_cost, .. } = applied;
+                make_stricter(&mut draws[index].applied, budget, is_metered, fixed_cost);
                 index
             }
             Err(index) => {
@@ -129,10 +131,11 @@ fn offender(limit: &Limit, reading: &Reading) -> Result<Option<Identity>, Fault>
 }
 
 /// For a counter that two readings give different budgets. If either is metered, the use is settled.
-fn make_stricter(applied: &mut Applied, other: Budget, is_metered: bool) {
+fn make_stricter(applied: &mut Applied, other: Budget, is_metered: bool, fixed_cost: u64) {
     let smaller = std::cmp::min_by_key(applied.budget, other, |it| (it.quota, it.capacity));
     applied.budget = Budget { cost: applied.budget.cost.max(other.cost), ..smaller };
     applied.is_metered |= is_metered;
+    applied.fixed_cost = applied.fixed_cost.max(fixed_cost);
 }
 
 /// Whose counters `resets` clears: the id as it was sent, and its plain form.

@@ -73,7 +73,7 @@ impl<'a, S: Stream> Flow<'a, S> {
 }
 
 /// A limit with several counters has one outcome: that of its worst.
-fn add_decisions<'a>(
+pub(super) fn add_decisions<'a>(
     limits: &LimitChecks<'a>,
     is_refused: bool,
     decisions: &mut Vec<LimitDecision<'a>>,

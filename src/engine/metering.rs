@@ -99,7 +99,7 @@ impl Seen<'_> {
             Usage::Body(pointer) => self.body?.value(pointer),
         });
         match reported.map(|used| used.min(limit.algorithm.max_quota(limit.window))) {
-            Some(used) if self.is_whole => used,
+            Some(used) if self.is_whole => used.max(check.fixed_cost),
             // The upstream may have gone on, so a hang-up must not lower the price.
             Some(used) => used.max(reserved),
             // Nor must a client that reserves 1 and asks for no usage.

@@ -4,16 +4,24 @@ use serde_json::json;
 
 use super::Engine;
 use super::flow::Flow;
+use super::limits::add_decisions;
 use super::stream::Stream;
 use crate::headers::Headers;
 
 impl Engine {
-    /// Takes a client's copy of `report.upstream_header` out of `request`, and returns its name if
-    /// there was one. Call it on every request, whether or not a rule concerns it.
-    pub(crate) fn remove_forged_report(&self, request: &mut Headers) -> Option<&str> {
-        let name = self.config.report_header.as_deref().filter(|name| request.has(name))?;
-        *request = request.without(|other| other == name.as_bytes());
-        Some(name)
+    /// Takes a client's copies of `report.upstream_header` out of `request`, and returns their
+    /// names. Call it on every request, whether or not a rule concerns it.
+    pub(crate) fn remove_forged_report(&self, request: &mut Headers) -> Vec<Vec<u8>> {
+        let Some(report) = &self.config.report_header else { return Vec::new() };
+        // CGI and WSGI give `a_b` and `a-b` one name.
+        let plain = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
+        let is_copy = |name: &[u8]| name.iter().map(plain).eq(report.as_bytes().iter().map(plain));
+        let names = request.iter().map(|(name, _)| name);
+        let copies: Vec<_> = names.filter(|name| is_copy(name)).map(<[u8]>::to_vec).collect();
+        if !copies.is_empty() {
+            *request = request.without(is_copy);
+        }
+        copies
     }
 }
 
@@ -32,7 +40,15 @@ impl<S: Stream> Flow<'_, S> {
     }
 
     fn report(&self) -> String {
-        let limits = self.limit_decisions.iter().map(|it| {
+        // After an internal redirect, the permit also has the limits that earlier hops have paid.
+        let mut paid = Vec::new();
+        if let (Some(_), Some(permit)) = (&self.earlier, &self.limits) {
+            add_decisions(permit.limits(), false, &mut paid);
+            paid.retain(|it| {
+                self.limit_decisions.iter().all(|new| new.limit.index != it.limit.index)
+            });
+        }
+        let limits = paid.iter().chain(&self.limit_decisions).map(|it| {
             json!({ "name": it.limit.name, "outcome": it.outcome.label(), "remaining": it.remaining })
         });
         let limits: Vec<_> = limits.collect();

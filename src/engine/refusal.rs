@@ -12,17 +12,20 @@ impl<S: Stream> Flow<'_, S> {
             return limits.checks.iter().any(LimitCheck::fails_closed).then(store_unavailable);
         };
         let refusing = || limits.checks.iter().filter(|check| check.refusal().is_some());
-        let try_again =
-            || ["Try again in ", itoa::Buffer::new().format(seconds(wait)), " s."].concat();
+        let try_again = |reason: Reason, wait| {
+            let why = ["Try again in ", itoa::Buffer::new().format(seconds(wait)), " s."].concat();
+            reason.because(why).retry_after(wait)
+        };
         let (check, mut problem) = if let Some(ban) = refusing().find(|check| check.is_ban()) {
-            (ban, Reason::Banned.because(try_again()).retry_after(wait))
+            let waits = refusing().filter(|it| !it.can_never_fit()).filter_map(LimitCheck::refusal);
+            (ban, try_again(Reason::Banned, waits.max().unwrap_or(wait)))
         } else if let Some(check) = refusing().find(|check| check.can_never_fit()) {
             let (reserved, most) = (check.budget.cost, check.budget.capacity);
             let why =
                 format!("The request needs {reserved} units, and the limit allows {most} at once.");
             (check, Reason::RateLimited.because(why))
         } else {
-            (longest, Reason::RateLimited.because(try_again()).retry_after(wait))
+            (longest, try_again(Reason::RateLimited, wait))
         };
         for check in refusing() {
             // A request can draw on several counters of one limit.

@@ -109,6 +109,8 @@ pub(crate) struct Applied {
     pub terms: Terms,
     /// Whether the cost is a reservation, and not a fixed one.
     pub is_metered: bool,
+    /// The highest fixed cost under any reading. No settlement goes below it.
+    pub fixed_cost: u64,
 }
 
 impl Algorithm {
@@ -174,7 +176,8 @@ impl Limit {
             Terms::None
         };
         let budget = Budget { cost: price.units, ..self.budget(quota, burst) };
-        Ok(Some(Applied { identity, budget, terms, is_metered: price.is_metered }))
+        let fixed_cost = if price.is_metered { 0 } else { price.units };
+        Ok(Some(Applied { identity, budget, terms, is_metered: price.is_metered, fixed_cost }))
     }
 
     /// Every attribute of the request that the limit may read.

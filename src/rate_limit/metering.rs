@@ -63,7 +63,13 @@ impl Limit {
         let Some(metering) = &self.metering else {
             return Ok(Price { units: self.cost, is_metered: false });
         };
-        let reserved = stated(reading, &metering.reserve, units)?;
+        let reserved = match &metering.reserve {
+            // Nothing corrects this charge, and the application may read a larger number than we can.
+            Some(attribute) if metering.settle.is_empty() => {
+                reading.scalar(attribute)?.and_then(|value| units(&value))
+            }
+            reserve => stated(reading, reserve, units)?,
+        };
         let units = reserved.map_or(self.cost, |stated| stated.div_ceil(metering.reserve_per));
         Ok(Price { units: units.max(1), is_metered: true })
     }

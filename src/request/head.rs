@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::path;
-use crate::headers::{Headers, cut, items};
+use crate::headers::{Headers, cut};
 
 /// All of a request that comes before its body.
 pub struct Head {
@@ -51,8 +51,7 @@ impl Head {
 
     /// Whether the client asks for server-sent events.
     pub(crate) fn accepts_events(&self) -> bool {
-        let mut types = self.headers.all("accept").flat_map(|line| items(line, b','));
-        types.any(|it| cut(it, b';').0.trim_ascii().eq_ignore_ascii_case(b"text/event-stream"))
+        self.headers.accepts("text/event-stream")
     }
 
     /// Whether the client may wait for a response before it ends its side of the stream.

@@ -146,8 +146,9 @@ fn same_port(pattern: &[u8], sent: &[u8]) -> bool {
 }
 
 pub(crate) fn name_and_port(authority: &[u8]) -> (&[u8], &[u8]) {
-    // The colons of an IPv6 address such as `[::1]` start no port.
-    let colon = if authority.ends_with(b"]") { None } else { memchr::memrchr(b':', authority) };
+    // The colons of an IPv6 address such as `[::1]` start no port. Frameworks cut at the first of the others.
+    let from = if authority.starts_with(b"[") { memchr::memchr(b']', authority) } else { Some(0) };
+    let colon = from.and_then(|from| Some(from + memchr::memchr(b':', &authority[from..])?));
     let (name, port) = authority.split_at(colon.unwrap_or(authority.len()));
     (name.strip_suffix(b".").unwrap_or(name), port)
 }

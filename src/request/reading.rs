@@ -207,6 +207,15 @@ impl<'r, 'a> Reading<'r, 'a> {
         Ok(self.request.ip().is_some_and(accepts))
     }
 
+    /// The same, but an object or an array counts as absent.
+    pub(crate) fn scalar(&self, attribute: &Attribute) -> Result<Option<Value<'a>>, Fault> {
+        let is_compound = |fault: &Fault| {
+            attribute.leaves().iter().any(|it| *fault == unreadable(it, NOT_SCALAR))
+        };
+        self.value(attribute)
+            .or_else(|fault| if is_compound(&fault) { Ok(None) } else { Err(fault) })
+    }
+
     /// The identity made of all of `attributes`. A value that cannot be read is reported before one
     /// that is missing, which `on_missing` might excuse.
     pub(crate) fn identity(&self, attributes: &[Rc<Attribute>]) -> Result<Identity, Fault> {

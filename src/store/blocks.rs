@@ -9,8 +9,10 @@ use crate::rate_limit::Terms;
 impl LimitChecks<'_> {
     /// Counts a strike towards each ban whose limit has refused the request, or would have.
     pub(crate) async fn strike(&mut self, session: &Session<'_>) {
-        let is_short =
-            |it: &LimitCheck| it.action.spends() && it.status.is_some_and(|it| !it.fits());
+        // A request that can never fit is a mistake, and has no Retry-After to tell of a ban.
+        let is_short = |it: &LimitCheck| {
+            it.action.spends() && !it.can_never_fit() && it.status.is_some_and(|it| !it.fits())
+        };
         for index in 0..self.checks.len() {
             let ban = &self.checks[index];
             let is_due = ban.is_ban()

@@ -20,6 +20,8 @@ pub(crate) struct LimitCheck<'a> {
     pub action: Action,
     /// Whether the cost is a reservation, and not a fixed one.
     pub is_metered: bool,
+    /// What another reading of the request would cost. No settlement goes below it.
+    pub fixed_cost: u64,
     /// `None` before the store is asked, and where it failed.
     pub status: Option<LimitStatus>,
     /// What a reservation has come to, once that is known.
@@ -46,6 +48,7 @@ impl<'a> LimitCheck<'a> {
             terms,
             action,
             is_metered: false,
+            fixed_cost: 0,
             status: budget.blocked(),
             used: None,
             place: Place::Primary,
@@ -128,9 +131,10 @@ impl<'a> LimitCheck<'a> {
         }
         // 100 times 0.29 is a little less than 29.
         let share = |units: u64| (units as f64 * self.limit.local_share + 1e-6) as u64;
-        let capacity = share(capacity).max(cost).max(1);
+        let capacity = share(capacity).max(1);
         let quota = if self.budget.algorithm.has_burst() { share(quota).max(1) } else { capacity };
-        Budget { quota, capacity, ..budget }
+        // A request that is larger than the share takes all of it.
+        Budget { quota, capacity, cost: cost.min(capacity), ..budget }
     }
 
     pub(super) fn settles(&self) -> bool {

@@ -63,6 +63,6 @@ impl LimitCheck<'_> {
         }
         let used = self.used.unwrap_or(self.budget.cost);
         store.metrics.settled(self.limit, used);
-        (used != self.budget.cost).then_some(Action::Settle { at, used })
+        (used != self.budget_here().cost).then_some(Action::Settle { at, used })
     }
 }

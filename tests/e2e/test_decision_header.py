@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from harness import Reply
 from harness.configs import detached, limit, relayed
 
 HEADER = "Onceward-Decision"
 REPORT = {"report": {"upstream_header": HEADER}}
-FORGED = [(HEADER, '{"outcome":"forged"}'), (HEADER.upper(), "again")]
+FORGED = [(HEADER, '{"outcome":"forged"}'), (HEADER.upper(), "again"), (HEADER.replace("-", "_"), "for WSGI")]
 
 
 def plan(**fields):
@@ -37,7 +38,8 @@ def test_the_clients_copy_is_removed_from_requests_that_meet_no_rule(proxy, upst
     api.request("OPTIONS", "/orders", headers=[*preflight, *FORGED])
     api.get("/elsewhere", headers=FORGED)
     proxy(REPORT).get("/orders", headers=FORGED)
-    assert [run.headers.all(HEADER) for run in upstream.requests] == [[]] * 3
+    copies = [run.headers.all(name) for run in upstream.requests for name, _ in FORGED]
+    assert copies == [[]] * 9
 
 
 @pytest.mark.parametrize("rule", [detached(), relayed()], ids=["detached", "relayed"])
@@ -45,3 +47,12 @@ def test_a_detached_call_that_meets_no_limit_says_so(proxy, upstream, rule):
     proxy(REPORT | rule).post(key="k", headers=FORGED)
     [run] = upstream.runs()
     assert json.loads(run.headers[HEADER]) == {"route": "other", "outcome": "allowed", "limits": []}
+
+
+def test_each_hop_of_an_internal_redirect_is_told_of_the_limits_that_were_paid(proxy, upstream):
+    upstream.script(Reply(status=307, headers={"location": "http://api.test/moved"}), path="/orders")
+    route = {"cluster": "app", "internal_redirect_policy": {"redirect_response_codes": [307]}}
+    api = proxy(plan(), routes=[{"match": {"prefix": "/"}, "route": route}])
+    assert api.post("/orders", body=b"a").status == 200
+    first, second = (json.loads(run.headers[HEADER])["limits"] for run in upstream.runs())
+    assert (len(first), second) == (2, first)

@@ -114,7 +114,8 @@ def test_a_browser_gets_the_page_with_its_placeholders_escaped(proxy):
     page = api.get(headers={"accept": "text/html,application/xhtml+xml,*/*;q=0.8"})
     assert (page.status, page.headers["content-type"].partition(";")[0]) == (429, "text/html")
     assert page.body == b"<style>p { margin: 0 }</style><p>&#60;a&#38;b&#62;: 3600 s</p>"
-    assert api.get(headers={"accept": "*/*"}).problem == (429, "<a&b>")
+    for accept in ("*/*", "text/html; q=0.0, application/json"):
+        assert api.get(headers={"accept": accept}).problem == (429, "<a&b>")
 
 
 def test_any_error_can_have_a_page(proxy):

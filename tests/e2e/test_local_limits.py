@@ -50,3 +50,13 @@ def test_while_redis_is_away_each_proxy_admits_its_share(two_proxies, server, up
             with in_progress(api, upstream, path="/slots"):
                 assert api.get("/slots").status == 429
     becomes(lambda: envoys[0].get("/window").headers["x-ratelimit-limit"], "10")
+
+
+def test_a_request_larger_than_the_share_takes_all_of_it_and_is_told_the_truth(two_proxies, server):
+    fields = {"on_store_failure": "local", "local_share": 0.25, "cost": {"reserve": "most"}, "by": ["bearer"]}
+    api, _ = two_proxies({"attributes": TOKEN_ATTRIBUTES, "limits": [tokens(1000, **fields)]})
+    with server.outage("stopped"):
+        asked = [("ann", 200), ("ann", 900), ("ann", 50), ("bob", 900), ("bob", 1)]
+        responses = [api.get(f"/?most={most}", bearer=user) for user, most in asked]
+    told = [(it.status, it.headers["x-ratelimit-remaining"]) for it in responses]
+    assert told == [(200, "50"), (429, "50"), (200, "0"), (200, "0"), (429, "0")]

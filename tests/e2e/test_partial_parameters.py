@@ -66,3 +66,10 @@ def test_a_shop_has_one_budget_by_its_host_or_its_path(proxy):
     assert {status(host) for host in ("ACME.Shops.test", "acme.shops.test.", "acme.shops.test:8443")} == {429}
     assert [status("acme.shops.test", "/Orders"), status("api.test", "/shops/acme/orders")] == [429, 429]
     assert [status("shops.test"), status("acme.other.test")] == [200, 200]
+
+
+@pytest.mark.parametrize("pattern", ["{shop}.example.com/cart", "acme.example.com/cart"])
+def test_no_port_however_odd_hides_a_host(proxy, pattern):
+    api = proxy({"routes": [per(pattern, "host")]})
+    hosts = [f"acme.example.com{port}" for port in ("", ":80", ":80:80", "::", ".:x")]
+    assert [api.get("/cart", headers={"host": it}).status for it in hosts] == [200, 429, 429, 429, 429]

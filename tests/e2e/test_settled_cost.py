@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from harness import Feed, Reply, becomes
-from harness.budgets import SETTLING_ALGORITHMS, TOKEN_ATTRIBUTES, event, events, remaining, tokens, usage
+from harness.budgets import FREE_LOOK, SETTLING_ALGORITHMS, TOKEN_ATTRIBUTES, event, events, remaining, tokens, usage
 from harness.configs import detached, keyed, relayed
 from harness.scenarios import hang_up, in_progress, settled
 
@@ -196,3 +196,33 @@ def test_a_detached_call_is_settled_although_its_client_left(proxy, upstream, ex
         hang_up(api, call)
     assert settled(api, path="/?most=700", key="k").body == usage(30)
     expect_charge(api, 30)
+
+
+UNREADABLE = [
+    {"body": b'{"max_tokens": 1, "max_tokens": 900}', "headers": {"content-type": "application/json"}},
+    {"body": b'{"max_tokens": 900, "seed": NaN}', "headers": {"content-type": "application/json"}},
+    {"body": gzip.compress(b'{"max_tokens": 900}'), "headers": {"content-encoding": "gzip"}},
+]
+
+
+def test_a_reservation_that_nothing_settles_must_be_readable(proxy, upstream):
+    api = proxy(metered(attributes=FROM_BODY, cost={"reserve": "most", "default": 7}))
+    assert [api.post(**it).problem for it in UNREADABLE] == [(400, "attribute-invalid")] * 3
+    assert api.post(json={"max_tokens": [900]}).headers["x-ratelimit-remaining"] == "993"
+    assert upstream.count() == 1
+
+
+def test_an_unreadable_reservation_is_the_default_until_it_is_settled(proxy, upstream, expect_charge):
+    upstream.script(Reply(body=usage(200)))
+    api = proxy(metered(attributes=FROM_BODY))
+    assert [api.post(**it).status for it in UNREADABLE] == [200] * 3
+    expect_charge(api, 600)
+
+
+@pytest.mark.parametrize("path", ["/Images", "/images.json"])
+def test_no_spelling_settles_below_a_routes_fixed_cost(proxy, upstream, expect_charge, path):
+    upstream.script(Reply(body=usage(20)))
+    config = metered(overrides=[*FREE_LOOK, {"when": {"route": "images"}, "cost": 500}])
+    api = proxy(config | {"routes": [{"name": "images", "match": "/images"}]})
+    assert api.post(path).status == 200
+    expect_charge(api, 500)

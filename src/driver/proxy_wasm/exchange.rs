@@ -20,8 +20,8 @@ impl Exchange {
     /// Handles a request's headers. Without an exchange, the request is none of our business.
     pub fn begin(worker: &Rc<Worker>, id: StreamId, ended: bool) -> Option<(Self, Next)> {
         let mut headers = worker.platform().headers(id, Side::Request);
-        if let Some(name) = worker.engine.remove_forged_report(&mut headers) {
-            worker.platform().set_header(id, Side::Request, name.as_bytes(), None);
+        for name in worker.engine.remove_forged_report(&mut headers) {
+            worker.platform().set_header(id, Side::Request, &name, None);
         }
         let head = Head::new(headers);
         let declared = head.headers.content_length();

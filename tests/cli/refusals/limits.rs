@@ -120,6 +120,14 @@ fn an_unknown_placeholder_is_shown_the_known_ones() {
 }
 
 #[test]
+fn a_header_with_another_job_is_not_taken_over() {
+    for name in ["Authorization", "X-Envoy-Max-Retries"] {
+        assert_says(json!({"report": {"upstream_header": name}}), "pick a name of its own");
+    }
+    assert_says(limit(json!({"headers": {"Retry-After": "{reset}"}})), "use `error.headers`");
+}
+
+#[test]
 fn a_header_that_envoy_manages_is_refused_everywhere() {
     for config in [
         limit(json!({"headers": {"Content-Length": "{used}"}})),

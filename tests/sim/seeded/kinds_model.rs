@@ -180,7 +180,9 @@ impl<'a> Model<'a> {
             );
             if is_short && is_named {
                 self.census.count(refusal_by(rule));
-                wait = wait.max(self.strike(rule, trip));
+                if count_wait.is_some() {
+                    wait = wait.max(self.strike(rule, trip));
+                }
             }
             self.census.count_if(!is_named, "spared by another's refusal");
             // A request that can never fit does not read the pause.
