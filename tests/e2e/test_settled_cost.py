@@ -5,7 +5,16 @@ import gzip
 import pytest
 
 from harness import Feed, Reply, becomes
-from harness.budgets import FREE_LOOK, SETTLING_ALGORITHMS, TOKEN_ATTRIBUTES, event, events, remaining, tokens, usage
+from harness.budgets import (
+    FREE_LOOK,
+    SETTLING_ALGORITHMS,
+    TOKEN_ATTRIBUTES,
+    event,
+    events,
+    remaining,
+    tokens,
+    usage,
+)
 from harness.configs import detached, keyed, relayed
 from harness.scenarios import hang_up, in_progress, settled
 
