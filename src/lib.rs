@@ -26,6 +26,7 @@ mod executor;
 mod grpc;
 #[cfg(target_arch = "wasm32")]
 mod host;
+mod slab_map;
 
 // Public for the command, the simulator and the fuzz targets. What a release had here stays.
 #[doc(hidden)]

@@ -1,5 +1,6 @@
 //! Compiles `when` and `unless`.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -61,7 +62,10 @@ fn accepted(
     Ok(match (test, &attribute.source) {
         (Test::Equal, Source::Ip) => Accepted::Networks(networks(texts, at)?),
         (Test::Equal, _) => {
-            Accepted::Values(spelled(attribute, texts, false, at)?.into_iter().collect())
+            // `collect` would sort first, and add a copy of the sort to the module.
+            let mut values = BTreeSet::new();
+            values.extend(spelled(attribute, texts, false, at)?);
+            Accepted::Values(values)
         }
         (Test::Prefix, Source::Ip) => {
             return Err(

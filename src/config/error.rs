@@ -50,6 +50,8 @@ impl JsonPath {
         Self([&self.0[..], &[Step::Index(index)]].concat())
     }
 
+    /// Out of line, as a copy for each refusal would add kilobytes to the module.
+    #[inline(never)]
     pub(super) fn error(&self, message: impl Into<String>) -> ConfigError {
         ConfigError { path: self.clone(), message: message.into(), position: None }
     }
@@ -61,13 +63,17 @@ impl JsonPath {
         found: &str,
         known: impl Iterator<Item = &'a str>,
     ) -> ConfigError {
-        let known: Vec<_> = known.collect();
+        self.unknown_among(kind, found, &known.collect::<Vec<_>>())
+    }
+
+    #[inline(never)]
+    fn unknown_among(&self, kind: &str, found: &str, known: &[&str]) -> ConfigError {
         let allowed = match known.len() {
             0 => "none is defined".to_owned(),
             1..=LISTED => format!("allowed: {}", known.join(", ")),
             all => format!("allowed: {} and {} more", known[..LISTED].join(", "), all - LISTED),
         };
-        self.error(format!("unknown {kind} \"{found}\"; {allowed}{}", suggestion(found, &known)))
+        self.error(format!("unknown {kind} \"{found}\"; {allowed}{}", suggestion(found, known)))
     }
 }
 

@@ -38,6 +38,17 @@ impl de::Error for SpecError {
         Self(Box::new(JsonPath::default().error(message.to_string())))
     }
 
+    // Derived code has these two for every field, so they are kept out of line.
+    #[inline(never)]
+    fn missing_field(field: &'static str) -> Self {
+        Self::custom(format!("missing field `{field}`"))
+    }
+
+    #[inline(never)]
+    fn duplicate_field(field: &'static str) -> Self {
+        Self::custom(format!("duplicate field `{field}`"))
+    }
+
     fn unknown_field(field: &str, known: &'static [&'static str]) -> Self {
         let is_address = ["url", "uri", "address", "host", "port", "password"].contains(&field);
         if is_address && known.contains(&"sharded") {
@@ -49,8 +60,9 @@ impl de::Error for SpecError {
 }
 
 impl Node<'_> {
-    fn mismatch(&self, allowed: &str, fits: fn(&Value) -> bool) -> SpecError {
-        de::Error::custom(mismatch(self.0, allowed, &fits))
+    #[inline(never)]
+    fn mismatch(&self, allowed: &str, mut fits: fn(&Value) -> bool) -> SpecError {
+        de::Error::custom(mismatch(self.0, allowed, &mut fits))
     }
 
     /// Refuses another kind of value where the spec's struct `name` belongs.

@@ -20,13 +20,31 @@ fn read<'de, D: Deserializer<'de>, T>(
     allowed: &str,
     read: fn(&Value) -> Option<T>,
 ) -> Result<T, D::Error> {
+    let mut found = None;
+    offer(from, allowed, &mut |value| {
+        found = read(value);
+        found.is_some()
+    })?;
+    found.ok_or_else(|| D::Error::custom(allowed))
+}
+
+/// The part of [`read`] that all leaves share, so that the module has one copy of it.
+#[inline(never)]
+fn offer<'de, D: Deserializer<'de>>(
+    from: D,
+    allowed: &str,
+    takes: &mut dyn FnMut(&Value) -> bool,
+) -> Result<(), D::Error> {
     let value = Value::deserialize(from)?;
-    read(&value)
-        .ok_or_else(|| D::Error::custom(mismatch(&value, allowed, &|it| read(it).is_some())))
+    if takes(&value) { Ok(()) } else { Err(D::Error::custom(mismatch(&value, allowed, takes))) }
 }
 
 /// Says that `value` is not what is `allowed`, and what to write if a near spelling `fits`.
-pub(super) fn mismatch(value: &Value, allowed: &str, fits: &dyn Fn(&Value) -> bool) -> String {
+pub(super) fn mismatch(
+    value: &Value,
+    allowed: &str,
+    fits: &mut dyn FnMut(&Value) -> bool,
+) -> String {
     let unquoted = value.as_str().and_then(|text| serde_json::from_str(text).ok());
     let listed = Value::Array(vec![value.clone()]);
     let fix = match unquoted {

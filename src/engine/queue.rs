@@ -6,11 +6,11 @@
 //! is refused only if it could not get a turn even with every unit going to this queue.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 
 use crate::Millis;
 use crate::executor::{Executor, Promise};
 use crate::rate_limit::Budget;
+use crate::slab_map::SlabMap;
 
 /// A limit's index and a client's identity.
 pub(super) type Counter = (usize, Vec<u8>);
@@ -20,16 +20,16 @@ const MAX_REMEMBERED: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Queues {
-    waiting: RefCell<BTreeMap<Counter, Queue>>,
+    waiting: RefCell<SlabMap<Counter, Queue>>,
     /// The pace of slow queues that have run empty, and when to forget it.
-    remembered: RefCell<BTreeMap<Counter, (Pace, Millis)>>,
+    remembered: RefCell<SlabMap<Counter, (Pace, Millis)>>,
     numbers: Cell<u64>,
 }
 
 #[derive(Default)]
 struct Queue {
     /// By their numbers, each with the promise that calls it.
-    waiters: BTreeMap<u64, (Waiter, Promise<()>)>,
+    waiters: SlabMap<u64, (Waiter, Promise<()>)>,
     served: u64,
     pace: Pace,
     judged_at: Millis,
@@ -106,10 +106,11 @@ impl Queues {
     ) -> Option<Ticket<'a>> {
         let number = self.numbers.replace(self.numbers.get() + 1);
         let mut waiting = self.waiting.borrow_mut();
-        let queue = waiting.entry(counter.clone()).or_insert_with(|| Queue {
-            pace: self.recall(&counter, waiter.arrived),
-            ..Queue::default()
-        });
+        if waiting.get(&counter).is_none() {
+            let pace = self.recall(&counter, waiter.arrived);
+            waiting.insert(counter.clone(), Queue { pace, ..Queue::default() });
+        }
+        let queue = waiting.get_mut(&counter)?;
         let ahead = queue.waiters.len() as u64;
         if ahead > 0 && !waiter.has_hope(ahead, wait, queue.pace, waiter.arrived) {
             return None;
@@ -147,7 +148,8 @@ impl Queues {
 
 impl Ticket<'_> {
     pub(super) fn is_first(&self) -> bool {
-        self.with_queue(|queue| queue.waiters.keys().next() == Some(&self.number)) == Some(true)
+        let first = self.with_queue(|queue| queue.waiters.iter().next().map(|(number, _)| *number));
+        first.flatten() == Some(self.number)
     }
 
     /// Ready when it has moved up to be first, or has been found to have no hope.
@@ -204,8 +206,9 @@ impl Drop for Ticket<'_> {
         let mut waiting = self.queues.waiting.borrow_mut();
         let Some(queue) = waiting.get_mut(&self.counter) else { return };
         queue.waiters.remove(&self.number);
-        match queue.waiters.values().next() {
-            Some((_, next)) if was_first => next.fulfil(()),
+        let next = queue.waiters.iter().next().map(|(_, (_, call))| call.clone());
+        match next {
+            Some(next) if was_first => next.fulfil(()),
             Some(_) => {}
             None => {
                 let (pace, counter) = (queue.pace, std::mem::take(&mut self.counter));

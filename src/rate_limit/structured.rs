@@ -36,7 +36,8 @@ pub(super) fn named_limits(line: &[u8]) -> Vec<(Item, Allowance)> {
         Some((item, allowance))
     };
     let mut limits: Vec<_> = items(line).into_iter().filter_map(with_allowance).collect();
-    limits.sort_by_key(|(_, allowance)| allowance.remaining as u64);
+    // All cached sorts by a `u64` share one copy of the algorithm in the module.
+    limits.sort_by_cached_key(|(_, allowance)| allowance.remaining as u64);
     limits.truncate(MAX_MEMBERS);
     limits
 }

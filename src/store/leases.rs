@@ -2,7 +2,6 @@
 //! slot's until it is freed.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::counter_command::{Action, CounterCommand};
@@ -12,10 +11,11 @@ use crate::Millis;
 use crate::idempotency::{Command, Operation};
 use crate::rate_limit::{Budget, Terms};
 use crate::request::Identity;
+use crate::slab_map::SlabMap;
 
 /// By the token of the owner or the holder.
 #[derive(Default)]
-pub(super) struct Leases(RefCell<BTreeMap<u64, Lease>>);
+pub(super) struct Leases(RefCell<SlabMap<u64, Lease>>);
 
 #[derive(Clone)]
 struct Lease {
@@ -39,7 +39,7 @@ impl Store {
 
     /// Renews each lease four times in its length, so that it survives a few lost renewals.
     pub(crate) fn renew_leases(self: &Rc<Self>, now: Millis) {
-        for (token, lease) in self.leases.0.borrow_mut().iter_mut() {
+        self.leases.0.borrow_mut().for_each_mut(|token, lease| {
             let next = now + lease.length / 4;
             let renew_at = *lease.renew_at.get_or_insert(next);
             let has_clock_stepped_back = renew_at > next;
@@ -47,7 +47,7 @@ impl Store {
                 lease.renew_at = Some(next);
                 self.executor.spawn(self.clone().renew(*token));
             }
-        }
+        });
     }
 
     async fn renew(self: Rc<Self>, token: u64) {

@@ -1,13 +1,13 @@
 //! One worker's HTTP callouts: to the upstream for `detach`, and to the bridge for Redis.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::platform::{Message, Platform};
 use crate::Millis;
 use crate::executor::{Eventually, Executor, Promise};
 use crate::headers::Headers;
+use crate::slab_map::SlabMap;
 use crate::store::redis::Transport;
 
 /// Takes a callout's response, or `None` if it broke off.
@@ -17,7 +17,7 @@ pub(crate) struct Calls {
     pub platform: Rc<dyn Platform>,
     pub executor: Rc<Executor>,
     /// By token.
-    in_flight: RefCell<BTreeMap<u32, OnResponse>>,
+    in_flight: RefCell<SlabMap<u64, OnResponse>>,
 }
 
 impl Calls {
@@ -39,12 +39,12 @@ impl Calls {
         let promise = Promise::default();
         let result = promise.clone();
         let on_response = Box::new(move |response| result.fulfil(read(response)));
-        self.in_flight.borrow_mut().insert(token, on_response);
+        self.in_flight.borrow_mut().insert(token.into(), on_response);
         Some(promise)
     }
 
     pub(crate) fn on_response(&self, token: u32, response: Option<Message>) {
-        let on_response = self.in_flight.borrow_mut().remove(&token);
+        let on_response = self.in_flight.borrow_mut().remove(&token.into());
         if let Some(on_response) = on_response {
             on_response(response);
         }

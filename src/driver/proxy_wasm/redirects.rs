@@ -4,7 +4,6 @@
 //! a number in filter state, by which the new one finds the request's task.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::platform::StreamId;
@@ -13,13 +12,14 @@ use super::worker::Worker;
 use crate::Millis;
 use crate::engine::Hop;
 use crate::executor::{Task, unless, until};
+use crate::slab_map::SlabMap;
 
 /// An earlier filter may hold the next hop, or answer it so that it never comes.
 const NEXT_HOP_WITHIN: Millis = 5000;
 
 /// The requests of one worker that are between two hops, by their numbers.
 #[derive(Default)]
-pub(super) struct Redirects(RefCell<BTreeMap<u64, Rc<Waiting>>>);
+pub(super) struct Redirects(RefCell<SlabMap<u64, Rc<Waiting>>>);
 
 pub(super) struct Waiting {
     pub task: Task,
@@ -34,7 +34,7 @@ impl Worker {
         let waiting = Rc::new(Waiting { task: executor.current()?, hop: Cell::new(None) });
         self.redirects.0.borrow_mut().insert(number, waiting.clone());
         self.platform().hand_over(old, &self.engine.config.namespace, number);
-        let arrival = until(|| !self.redirects.0.borrow().contains_key(&number));
+        let arrival = until(|| self.redirects.0.borrow().get(&number).is_none());
         unless(executor.sleep(NEXT_HOP_WITHIN), arrival).await;
         self.redirects.0.borrow_mut().remove(&number);
         waiting.hop.take()

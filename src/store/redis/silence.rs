@@ -5,13 +5,13 @@
 //! loop is turning, for all of the worker's callouts.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::rc::Rc;
 
 use super::pacer::Slot;
 use crate::Millis;
 use crate::executor::{Executor, Promise, unless};
+use crate::slab_map::SlabMap;
 
 /// The timeout is counted in this many steps. Each takes a turn of the loop, however long that is.
 const STEPS: u64 = 20;
@@ -25,7 +25,7 @@ pub(super) struct Silence {
     executor: Rc<Executor>,
     timeout: Millis,
     /// By number, which is the order of sending.
-    awaited: RefCell<BTreeMap<u64, Awaited>>,
+    awaited: RefCell<SlabMap<u64, Awaited>>,
     /// All the time counted so far.
     counted: Cell<Millis>,
     /// Of the callouts that were answered since the last step: the earliest `counted`, and the latest time.
@@ -125,7 +125,7 @@ impl Silence {
         let (mut allowed, mut next) = (0, stride);
         self.counted.set(self.counted.get() + span);
         let mut all = self.awaited.borrow_mut();
-        let backlog: u64 = all.values().map(|awaited| awaited.callout.commands).sum();
+        let backlog: u64 = all.iter().map(|(_, awaited)| awaited.callout.commands).sum();
         let for_backlog = self.timeout.min(backlog / COMMANDS_FOR_A_MILLI);
         all.retain(|_, Awaited { callout, silent_for, overdue, slot }| {
             let since = |time: Millis| span.min(now.saturating_sub(time));

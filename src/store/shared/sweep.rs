@@ -84,7 +84,7 @@ impl Shared {
                 > self.accounts.bytes_for_responses() / 16;
             let pool = if keys_have_some { Pool::KEY_ANSWERS } else { Pool::ID_ANSWERS };
             let mut sample = self.sample(pool);
-            sample.sort_by_key(|candidate| candidate.stored_at);
+            sample.sort_by_cached_key(|candidate| candidate.stored_at);
             for Candidate { bucket, id, .. } in &sample[..sample.len().div_ceil(4)] {
                 if self
                     .remove(Table::Records, *bucket, &|entry| entry.id == *id && entry.pool == pool)
