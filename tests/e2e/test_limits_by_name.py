@@ -7,7 +7,9 @@ CODES = {"match": "POST /codes", "limits": [limit(3, "codes", by=["bearer"])]}
 
 
 def test_two_routes_draw_on_one_budget(proxy):
-    api = proxy({"routes": [{"match": "POST /resend", "limits": ["codes", limit(1, "resends")]}, CODES]})
+    routes = [{"match": "POST /resend", "limits": ["codes", limit(1, "resends")]}, CODES]
+    # One worker: on Redis, a remembered refusal does not show what another worker has since spent.
+    api = proxy({"routes": routes}, workers=1)
     paths = ["/codes", "/resend", "/resend", "/codes", "/codes"]
     assert [api.post(path, bearer="ann").status for path in paths] == [200, 200, 429, 200, 429]
     assert set(api.post("/resend", bearer="ann").json()["violated-policies"]) == {"codes", "resends"}
