@@ -251,8 +251,8 @@ impl<'a, S: Stream> Flow<'a, S> {
             let reply = grpc::refusal(problem.reply(errors, true), request);
             self.reply(reply, ReplyStyle::Verbatim, reports);
         } else {
-            let reader =
-                if request.accepts("text/html") { Reader::Browser } else { Reader::Program };
+            let wants_page = problem.has_page(errors) && request.accepts("text/html");
+            let reader = if wants_page { Reader::Browser } else { Reader::Program };
             self.reply(problem.reply_to(reader, errors), ReplyStyle::Local, reports);
         }
     }

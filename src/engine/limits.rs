@@ -60,7 +60,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         if limits.next_try().is_some_and(|(_, wait)| wait <= limits.max_delay()) {
             Box::pin(self.delay(permit)).await?;
         }
-        if permit.limits().checks.iter().any(|check| check.is_ban()) {
+        if permit.limits().has_strikes() {
             Box::pin(permit.limits_mut().strike(&self.session)).await;
         }
         let refusal = self.refusal(permit.limits());

@@ -117,10 +117,19 @@ impl Problem {
         self.reply_to(if is_grpc { Reader::Grpc } else { Reader::Program }, errors)
     }
 
+    /// Whether a browser would be shown a page.
+    pub(crate) fn has_page(&self, errors: &Errors) -> bool {
+        errors.of(self.reason).html.is_some()
+            || self.error_of_limit().is_some_and(|error| error.html.is_some())
+    }
+
+    fn error_of_limit(&self) -> Option<&ErrorOverride> {
+        self.by_limit.as_ref()?.error.as_deref()
+    }
+
     pub(crate) fn reply_to(&self, reader: Reader, errors: &Errors) -> Reply {
         let (definition, of_route) = (self.reason.definition(), errors.of(self.reason));
-        let of_limit = self.by_limit.as_ref().and_then(|limit| limit.error.as_ref());
-        let merged = of_limit.map(|own| own.laid_over(of_route));
+        let merged = self.error_of_limit().map(|own| own.laid_over(of_route));
         let custom = merged.as_ref().unwrap_or(of_route);
         let status = custom.status.unwrap_or(definition.status);
         let code = custom.code.as_deref().unwrap_or(self.reason.code());

@@ -7,18 +7,27 @@ use crate::Millis;
 use crate::rate_limit::Terms;
 
 impl LimitChecks<'_> {
-    /// Counts a strike towards each ban whose limit has refused the request, or would have.
-    pub(crate) async fn strike(&mut self, session: &Session<'_>) {
+    /// Whether some ban has a strike to count.
+    pub(crate) fn has_strikes(&self) -> bool {
+        self.checks.iter().any(|ban| self.is_strike_due(ban))
+    }
+
+    /// A strike is due where the ban's limit has refused the request, or would have.
+    fn is_strike_due(&self, ban: &LimitCheck) -> bool {
         // A request that can never fit is a mistake, and has no Retry-After to tell of a ban.
         let is_short = |it: &LimitCheck| {
             it.action.spends() && !it.can_never_fit() && it.status.is_some_and(|it| !it.fits())
         };
+        ban.is_ban()
+            && ban.status.is_some_and(|status| status.fits())
+            && self.checks.iter().any(|count| ban.covers(count) && is_short(count))
+    }
+
+    /// Counts each strike that is due.
+    pub(crate) async fn strike(&mut self, session: &Session<'_>) {
         for index in 0..self.checks.len() {
             let ban = &self.checks[index];
-            let is_due = ban.is_ban()
-                && ban.status.is_some_and(|status| status.fits())
-                && self.checks.iter().any(|count| ban.covers(count) && is_short(count));
-            if !is_due {
+            if !self.is_strike_due(ban) {
                 continue;
             }
             let counted = session.try_once(ban.place, &[ban.command(Action::Strike)]).await;
