@@ -4,7 +4,7 @@
 //! does it in steps. A request whose limits are in two backends is undone by the same rules.
 
 use super::counter_command::{Action, Counted, CounterCommand};
-use crate::rate_limit::LimitStatus;
+use crate::rate_limit::{LimitStatus, Terms};
 
 /// Whether a request's `Spend`s went through: none of them found its counter short.
 pub(super) fn is_admitted(commands: &[CounterCommand], counted: &[Counted]) -> bool {
@@ -15,10 +15,10 @@ pub(super) fn is_refusal(action: Action, counted: &Counted) -> bool {
     action == Action::Spend && counted.is_ok_and(|status| !status.fits())
 }
 
-/// The refund that undoes a command of an admitted request, if it `spends` and took units.
-pub(super) fn refund_for(spends: bool, counted: &Counted) -> Option<Action> {
+/// The refund that undoes an action of an admitted request, if that action took units.
+pub(super) fn refund_for(action: Action, terms: Terms, counted: &Counted) -> Option<Action> {
     match counted {
-        Ok(status) if spends && status.fits() => Some(Action::Refund(status.at)),
+        Ok(status) if action.spends_on(terms) && status.fits() => Some(Action::Refund(status.at)),
         _ => None,
     }
 }
@@ -78,7 +78,8 @@ impl<'a> CheckThenUndo<'a> {
                 .find(|index| self.commands[*index].spends() && self.counted[*index].is_ok())
                 .map(|index| (index, self.commands[index].action)),
             Stage::Undoing { next, refused } => (next..refused).find_map(|index| {
-                Some((index, refund_for(self.commands[index].spends(), &self.counted[index])?))
+                let CounterCommand { action, terms, .. } = self.commands[index];
+                Some((index, refund_for(action, terms, &self.counted[index])?))
             }),
             Stage::Done => None,
         }

@@ -16,9 +16,8 @@ pub struct CounterCommand<'a> {
 }
 
 impl CounterCommand<'_> {
-    /// Whether it takes units if the request is admitted. A ban or a pause has none to take.
     pub(super) fn spends(&self) -> bool {
-        self.action.spends() && !self.terms.is_block()
+        self.action.spends_on(self.terms)
     }
 }
 
@@ -48,6 +47,11 @@ pub enum Action {
 impl Action {
     pub(super) fn spends(self) -> bool {
         matches!(self, Self::Spend | Self::Shadow)
+    }
+
+    /// Whether it takes units if the request is admitted. A ban or a pause has none to take.
+    pub(super) fn spends_on(self, terms: Terms) -> bool {
+        self.spends() && !terms.is_block()
     }
 }
 

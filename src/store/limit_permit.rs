@@ -166,7 +166,7 @@ impl<'a> LimitPermit<'a> {
         for (check, counted) in asked.zip(counted) {
             check.set_status(counted);
             if has_spent && !check.can_never_fit() {
-                check.refund = refund_for(check.command(check.action).spends(), &counted);
+                check.refund = refund_for(check.action, check.terms, &counted);
             }
         }
     }

@@ -1,10 +1,9 @@
 //! The released `Charge`, which is a [`CounterCommand`] with no terms. Nothing in the library uses it.
 
-use super::all_or_none::is_refusal;
 use super::redis::Redis;
 use super::redis::scripts::{Call, Scripts};
 use super::shared::Shared;
-use super::{Action, Counted, CounterCommand, Place, Store};
+use super::{Action, Counted, CounterCommand, Place, Store, all_or_none};
 use crate::rate_limit::{Budget, Limit, Terms};
 use crate::request::Identity;
 
@@ -28,7 +27,7 @@ fn commands<'a>(charges: &[Charge<'a>]) -> Vec<CounterCommand<'a>> {
 }
 
 pub fn is_admitted(charges: &[Charge], counted: &[Counted]) -> bool {
-    !charges.iter().zip(counted).any(|(charge, counted)| is_refusal(charge.action, counted))
+    all_or_none::is_admitted(&commands(charges), counted)
 }
 
 impl Store {

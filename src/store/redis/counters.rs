@@ -109,20 +109,19 @@ impl Counters {
         if !commands.iter().any(CounterCommand::spends) {
             return;
         }
-        let describe = |it: &CounterCommand| {
-            (self.scripts.counter_key(it), it.budget, it.terms, it.action, it.spends())
-        };
+        let describe =
+            |it: &CounterCommand| (self.scripts.counter_key(it), it.budget, it.terms, it.action);
         let commands: Vec<_> = commands.iter().map(describe).collect();
         let (scripts, background) = (self.scripts.clone(), self.background.clone());
         self.channel.executor.spawn(async move {
             let Some(reply) = late.await else { return };
             let counted = scripts::counted(&reply, commands.len(), |_, _| ());
             let results = || commands.iter().zip(&counted);
-            if results().any(|((.., action, _), counted)| is_refusal(*action, counted)) {
+            if results().any(|((.., action), counted)| is_refusal(*action, counted)) {
                 return;
             }
-            for ((key, budget, terms, _, spends), counted) in results() {
-                if let Some(Action::Refund(at)) = refund_for(*spends, counted) {
+            for ((key, budget, terms, action), counted) in results() {
+                if let Some(Action::Refund(at)) = refund_for(*action, *terms, counted) {
                     background.send(scripts.refund(key, budget, *terms, at));
                 }
             }
