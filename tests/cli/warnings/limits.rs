@@ -245,3 +245,15 @@ fn a_limits_error_takes_its_content_type_from_the_errors_beneath() {
     let plain = json!({"errors": {"*": {"headers": {"content-type": "text/plain"}}}});
     assert_warns(merged(own, plain), "body-is-json", "limits[0].error.body", "quotes");
 }
+
+#[test]
+fn settings_of_a_limit_can_work_against_each_other() {
+    let bucket = limit(json!({"algorithm": "token_bucket", "refund_on": ["2xx"]}));
+    assert_warns(bucket, "refund-on-bucket", "limits[0].refund_on", "sliding_window");
+    assert_clean(limit(json!({"refund_on": ["2xx"]})));
+    let nameless = limit(json!({"on_missing": "reject"}));
+    assert_warns(nameless, "no-effect", "limits[0].on_missing", "add `by`");
+    let chosen = limit(json!({"quota_from": "region"}));
+    assert_warns(chosen, "client-picks-quota", "limits[0].quota_from", "unlimited");
+    assert_clean(limit(json!({"quota_from": "groups"})));
+}
