@@ -3,6 +3,7 @@
 #![warn(unreachable_pub)]
 
 mod explain;
+mod output;
 mod render;
 mod schema;
 mod source;
@@ -66,19 +67,14 @@ enum Failure {
     Refused(String),
     /// The arguments are.
     Usage(String),
+    /// The command did its work, and found a fault. The text is its ordinary output.
+    Found(String),
 }
 
 fn main() -> ExitCode {
-    let printed = run(Arguments::parse().command).and_then(|output| {
-        match io::stdout().write_all(output.as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Failure::Usage(format!("cannot write: {error}")))
-            }
-            _ => Ok(()),
-        }
-    });
-    match printed {
-        Ok(()) => ExitCode::SUCCESS,
+    match run(Arguments::parse().command) {
+        Ok(output) => print(&output, ExitCode::SUCCESS),
+        Err(Failure::Found(output)) => print(&output, ExitCode::from(1)),
         Err(Failure::Refused(report)) => {
             print_to_stderr(&report);
             ExitCode::from(1)
@@ -87,6 +83,17 @@ fn main() -> ExitCode {
             print_to_stderr(&format!("error: {message}"));
             ExitCode::from(2)
         }
+    }
+}
+
+/// Returns `status`, unless the output cannot be written.
+fn print(output: &str, status: ExitCode) -> ExitCode {
+    match io::stdout().write_all(output.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            print_to_stderr(&format!("error: cannot write: {error}"));
+            ExitCode::from(2)
+        }
+        _ => status,
     }
 }
 
