@@ -109,6 +109,18 @@ impl Attributes {
         }
     }
 
+    /// The attribute called `name`, even if only some routes have its parameter.
+    pub(super) fn of_any_route(
+        &self,
+        name: &str,
+        at: &JsonPath,
+    ) -> Result<Rc<Attribute>, ConfigError> {
+        match self.by_name.get(name) {
+            Some(attribute) => Ok(attribute.clone()),
+            None => self.visible_to(None).one(name, at),
+        }
+    }
+
     fn add(&mut self, attribute: Attribute) -> Rc<Attribute> {
         self.by_name.entry(attribute.name.clone()).or_insert(Rc::new(attribute)).clone()
     }

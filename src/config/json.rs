@@ -34,11 +34,17 @@ pub fn read(bytes: &[u8]) -> Result<Spec, ConfigError> {
     Spec::deserialize(Node(&value)).map_err(|error| without_secrets(*error.0))
 }
 
-/// What stands where a variable's name belongs may be the key itself, and this message is logged.
+/// What stands where a variable's name or a hash belongs may be the secret itself, and this message
+/// is logged.
 fn without_secrets(mut error: ConfigError) -> ConfigError {
     if error.path.to_string().starts_with("store.encrypt") && error.message.starts_with("found ") {
         error.message = "allowed: {\"keys_from_env\": [\"ONCEWARD_KEY_1\"]}, with the names of \
                          environment variables and never the keys themselves"
+            .into();
+    }
+    if error.path.to_string().starts_with("operator") && error.message.starts_with("found ") {
+        error.message = "allowed: {\"token_sha256\": HASH}, with the 64 hex digits that \
+                         `printf %s \"$ONCEWARD_TOKEN\" | sha256sum` prints and never the token itself"
             .into();
     }
     error

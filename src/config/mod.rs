@@ -17,7 +17,9 @@ mod layers;
 mod limit_list;
 mod limits;
 mod node;
+mod operator;
 mod replies;
+mod report;
 mod routes;
 #[doc(hidden)]
 pub mod scalar;
@@ -28,6 +30,7 @@ use std::rc::Rc;
 
 pub use error::{ConfigError, JsonPath, Step};
 pub use json::{read, text};
+pub use report::Report;
 
 use crate::Millis;
 use crate::idempotency::{Dedupe, Detach, Idempotency, Keyring};
@@ -57,6 +60,9 @@ pub enum Role {
     Bridge,
     /// Holds a request behind the router, and tells the filter what the route has made of it.
     Relay,
+    /// Takes an operator's orders. It has the filter's whole config, so [`parse`] returns it as a
+    /// [`Plugin::Filter`] that [is a door](Config::is_door).
+    Operator,
 }
 
 /// The filter's config, checked and with its defaults filled in.
@@ -105,6 +111,12 @@ pub struct Config {
     pub keys_from_env: Vec<String>,
     /// The request header that takes the decision to the service.
     pub report_header: Option<String>,
+    /// Without one, no decision record is written.
+    pub report: Option<Report>,
+    /// The SHA-256 of each token that opens the operator's door.
+    pub operator_tokens: Vec<[u8; 32]>,
+    /// In the operator's door, this config as it was written.
+    pub(crate) door: Option<String>,
     /// Empty until [`Config::load_keys`].
     pub(crate) keyring: Keyring,
     router: Router,
@@ -153,8 +165,15 @@ pub struct Route {
 /// Reads and checks a plugin configuration.
 pub fn parse(bytes: &[u8]) -> Result<Plugin, ConfigError> {
     let spec = read(bytes)?;
-    let Some(role) = spec.role else {
-        return Ok(Plugin::Filter(Box::new(Config::compile(&spec)?)));
+    let role = match spec.role {
+        None | Some(Role::Operator) => {
+            let mut config = Config::compile(&spec)?;
+            if spec.role.is_some() {
+                config.door = Some(text(bytes)?.to_owned());
+            }
+            return Ok(Plugin::Filter(Box::new(config)));
+        }
+        Some(role) => role,
     };
     let fields: spec::Map<serde_json::Value> =
         serde_json::from_str(text(bytes)?).unwrap_or_default();
@@ -172,7 +191,7 @@ impl Config {
     /// Checks and compiles a config that [`read`] has returned. [`parse`] does both steps.
     pub fn compile(spec: &Spec) -> Result<Self, ConfigError> {
         let top = JsonPath::default();
-        let (routes, limits) = routes::compile(spec)?;
+        let (routes, limits, attributes) = routes::compile(spec)?;
         let mut router = Router::default();
         for route in &routes {
             for pattern in &route.patterns {
@@ -220,7 +239,10 @@ impl Config {
                 .map(|it| redis(it, &top.key("store").key("redis")))
                 .transpose()?,
             keys_from_env: keys_from_env(store, &top.key("store").key("encrypt"))?,
-            report_header: replies::report_header(spec.report.as_ref(), &top.key("report"))?,
+            report_header: report::header(spec.report.as_ref(), &top.key("report"))?,
+            report: report::compile(spec.report.as_ref(), &attributes, &top.key("report"))?,
+            operator_tokens: operator::tokens(spec, &top.key("operator"))?,
+            door: None,
             largest_buffer: largest,
             body_attributes: routes.iter().map(|route| route.body_attributes().into()).collect(),
             limits,
@@ -247,6 +269,11 @@ impl Config {
             })?;
         }
         Ok(())
+    }
+
+    /// Whether this instance is the operator's door, which takes orders and filters nothing.
+    pub fn is_door(&self) -> bool {
+        self.door.is_some()
     }
 
     /// The route for a request and the pattern that matched, if any did. A CORS preflight has a

@@ -1,8 +1,7 @@
 //! Compiles what shapes the filter's replies: errors, rate-limit headers and `cors`.
 
-use super::attributes::request_header;
 use super::scalar::{OwnHeaders, TOKEN, is_word};
-use super::spec::{CorsSpec, ErrorSpec, Map, ReportSpec, entries};
+use super::spec::{CorsSpec, ErrorSpec, Map, entries};
 use super::{ConfigError, JsonPath};
 use crate::rate_limit::{Dialect, Shown};
 use crate::reply::{Cors, ErrorOverride, Errors, Reason, is_framing, placeholders};
@@ -58,27 +57,6 @@ pub(super) fn limit_headers(
     Ok(Shown::Own(headers.clone()))
 }
 
-pub(super) fn report_header(
-    spec: Option<&ReportSpec>,
-    at: &JsonPath,
-) -> Result<Option<String>, ConfigError> {
-    let Some(name) = spec.and_then(|spec| spec.upstream_header.as_ref()) else { return Ok(None) };
-    let at = at.key("upstream_header");
-    check_header_name(&request_header(name), &at)?;
-    // One of Envoy's could undo the order not to retry a keyed request.
-    let is_taken = ["authorization", "cookie", "content-type", "idempotency-key"]
-        .contains(&&*name.0)
-        || ["x-envoy-", "x-onceward-exit-", "x-onceward-hold"]
-            .iter()
-            .any(|it| name.0.starts_with(it));
-    if is_taken {
-        return Err(at.error(
-            "the report would replace this header in every request; pick a name of its own",
-        ));
-    }
-    Ok(Some(name.0.clone()))
-}
-
 fn check_placeholders(
     template: &str,
     is_meant: fn(&str) -> bool,
@@ -92,12 +70,12 @@ fn check_placeholders(
     }
 }
 
-fn check_header_names(spec: &ErrorSpec, at: &JsonPath) -> Result<(), ConfigError> {
+pub(super) fn check_header_names(spec: &ErrorSpec, at: &JsonPath) -> Result<(), ConfigError> {
     let mut names = spec.headers.iter().flat_map(Map::keys);
     names.try_for_each(|name| check_header_name(name, &at.key("headers").key(name)))
 }
 
-fn check_header_name(name: &str, at: &JsonPath) -> Result<(), ConfigError> {
+pub(super) fn check_header_name(name: &str, at: &JsonPath) -> Result<(), ConfigError> {
     if !is_word(name, TOKEN) || is_framing(name.to_ascii_lowercase().as_bytes()) {
         return Err(at.error("allowed: the name of a header that Envoy does not manage itself"));
     }

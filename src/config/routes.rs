@@ -10,8 +10,10 @@ use super::{Bounds, ConfigError, JsonPath, MIB, Route, idempotency, replies};
 use crate::rate_limit::{Dialect, Limit};
 use crate::request::{NO_ROUTE, Pattern};
 
-/// The routes, with the one for unmatched requests last, and every limit.
-pub(super) fn compile(spec: &Spec) -> Result<(Vec<Route>, Vec<Rc<Limit>>), ConfigError> {
+/// The routes, with the one for unmatched requests last; every limit; and every attribute.
+type Compiled = (Vec<Route>, Vec<Rc<Limit>>, Attributes);
+
+pub(super) fn compile(spec: &Spec) -> Result<Compiled, ConfigError> {
     let specs = spec.routes.as_deref().unwrap_or_default();
     let patterns = specs
         .iter()
@@ -40,7 +42,7 @@ pub(super) fn compile(spec: &Spec) -> Result<(Vec<Route>, Vec<Rc<Limit>>), Confi
         limits.resolve_names(route, own, names, &at)?;
     }
     routes.push(unmatched);
-    Ok((routes, limits.all))
+    Ok((routes, limits.all, attributes))
 }
 
 fn json_path(index: usize) -> JsonPath {

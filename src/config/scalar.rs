@@ -135,7 +135,7 @@ pub enum Sharing {
     Local,
 }
 
-choice!(Role: "latch" => Role::Latch, "bridge" => Role::Bridge, "relay" => Role::Relay);
+choice!(Role: "latch" => Role::Latch, "bridge" => Role::Bridge, "relay" => Role::Relay, "operator" => Role::Operator);
 choice!(Algorithm: "sliding_window" => Algorithm::SlidingWindow, "token_bucket" => Algorithm::TokenBucket,
     "fixed_window" => Algorithm::FixedWindow, "concurrency" => Algorithm::Concurrency);
 choice!(Sharing: "shared" => Sharing::Shared, "local" => Sharing::Local);
@@ -192,6 +192,25 @@ scalar!(Duration(Millis), "a duration of up to 400 days, such as \"500ms\", \"1s
 
 scalar!(Time(Millis), "a time such as \"2026-01-31T00:00:00Z\", a date or a Unix time, from 1970 on",
     { "type": ["string", "number"], "pattern": "^\\s*[0-9]", "minimum": 0 }, |value| calendar::parse_time(text(value)?.as_bytes()));
+
+scalar!(TokenHashes(Vec<[u8; 32]>), "a SHA-256 in 64 hex digits, as `printf %s \"$ONCEWARD_TOKEN\" | sha256sum` prints it, or a list of them",
+{ "type": ["string", "array"], "pattern": "^\\s*[0-9A-Fa-f]{64}[\\s-]*$", "minItems": 1,
+  "items": { "type": "string", "pattern": "^\\s*[0-9A-Fa-f]{64}[\\s-]*$" } },
+|value| {
+    let written = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let hashes: Option<Vec<_>> = written.iter().map(|it| sha256(it.as_str()?)).collect();
+    hashes.filter(|hashes| !hashes.is_empty())
+});
+
+/// It may have the dash after it that sha256sum prints for standard input.
+fn sha256(text: &str) -> Option<[u8; 32]> {
+    let digits = text.trim_ascii().trim_end_matches([' ', '-']).as_bytes();
+    let mut hash = [0; 32];
+    for (index, digit) in <[u8; 64]>::try_from(digits).ok()?.into_iter().enumerate() {
+        hash[index / 2] = hash[index / 2] << 4 | char::from(digit).to_digit(16)? as u8;
+    }
+    Some(hash)
+}
 
 scalar!(Fraction(f64), "a number above 0 and up to 1, such as 0.25", { "type": "number", "exclusiveMinimum": 0, "maximum": 1 },
     |value| value.as_f64().filter(|part| *part > 0.0 && *part <= 1.0));

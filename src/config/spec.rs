@@ -40,7 +40,7 @@ objects! {
         /// The JSON Schema of this file, for editors. The filter does not read it.
         #[serde(rename = "$schema")]
         pub schema: Option<String>,
-        /// Makes this instance of the module a helper. It then takes no other field.
+        /// Makes this instance of the module a helper. It then takes no other field, except that "operator" takes the whole config.
         pub role: Option<Role>,
         /// Separates the state of two configs in one proxy or one Redis. Default: "default".
         pub namespace: Option<Name>,
@@ -70,8 +70,10 @@ objects! {
         pub cors: Option<CorsSpec>,
         /// Where counters, keys and answers are kept. Default: Envoy's shared data.
         pub store: Option<StoreSpec>,
-        /// Who is told of the filter's decision on each request.
+        /// Writes the filter's decision on each request to filter state, for access logs. Off where this is absent.
         pub report: Option<ReportSpec>,
+        /// Who may use the operator's door.
+        pub operator: Option<OperatorSpec>,
         /// Names of warnings that the `onceward` command leaves out for the whole config.
         pub accept_warnings: Option<Vec<String>>,
     }
@@ -448,8 +450,16 @@ objects! {
         pub header: Option<HeaderName>,
     }
 
-    /// Who is told of the filter's decision on each request.
+    /// Who may use the operator's door.
+    pub struct OperatorSpec {
+        /// The SHA-256 of its bearer token. List several while you rotate the token.
+        pub token_sha256: TokenHashes,
+    }
+
+    /// The decision record of each request.
     pub struct ReportSpec {
+        /// Attributes to add to the record. A credential appears only as a short hash.
+        pub attributes: Option<Vec<String>>,
         /// A request header that takes the decision to the service, as JSON. A client's own copy is removed.
         pub upstream_header: Option<HeaderName>,
     }

@@ -38,6 +38,8 @@ impl Role {
             Plugin::Helper(config::Role::Latch) => Self::Latch(Rc::default()),
             Plugin::Helper(config::Role::Relay) => Self::Relay(Rc::default()),
             Plugin::Helper(config::Role::Bridge) => Self::Bridge,
+            // `parse` returns the door as a filter.
+            Plugin::Helper(config::Role::Operator) => Self::Unconfigured,
         })
     }
 }

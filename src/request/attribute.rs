@@ -3,9 +3,26 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use sha2::{Digest, Sha256};
+
 use super::body::Pointer;
 use super::pattern::host_name;
 use super::{authorization, digits, property};
+
+/// The tag of `bearer`, `authorization` and every cookie has one of these in it too.
+const CREDENTIAL_WORDS: [&str; 11] = [
+    "auth",
+    "bearer",
+    "cookie",
+    "credential",
+    "jwt",
+    "key",
+    "password",
+    "secret",
+    "session",
+    "signature",
+    "token",
+];
 
 /// A named value of a request, as `by`, `scope` and `when` refer to it.
 #[derive(Debug)]
@@ -129,6 +146,36 @@ impl Attribute {
         found
     }
 
+    /// The value that a request would have if it sent `text`.
+    pub(super) fn as_read<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
+        self.normalized(match self.source {
+            Source::Method => text.to_ascii_uppercase().into(),
+            Source::Host => host_name(text).into(),
+            Source::Authorization => authorization::plain(text).into(),
+            _ => text.into(),
+        })
+    }
+
+    /// Whether the value may be a secret, which no log or table must show. When in doubt, it is one.
+    /// For a `first_of`, ask the choice that has the value too.
+    pub fn is_credential(&self) -> bool {
+        let names_one = |text: &str| {
+            let text = text.to_ascii_lowercase();
+            CREDENTIAL_WORDS.iter().any(|word| text.contains(word))
+        };
+        names_one(&self.name)
+            || match &self.source {
+                Source::FirstOf(_) => false,
+                Source::Json { within, .. } => {
+                    names_one(&self.tag) || within.leaves().iter().any(|it| it.is_credential())
+                }
+                Source::Jwt { claim, .. } => names_one(claim),
+                // The rest of such a path names a filter, like `ext_authz`.
+                Source::Property(path) => property::segments(path).pop().is_some_and(names_one),
+                _ => names_one(&self.tag),
+            }
+    }
+
     /// Whether the value may come from the body.
     pub fn reads_body(&self) -> bool {
         self.leaves().iter().any(|leaf| leaf.source.is_in_body())
@@ -208,6 +255,11 @@ impl Source {
             BodySha256 | Json { .. } | Method | Host | Route | Authorization => false,
         }
     }
+}
+
+/// What stands for a credential in a log: enough to tell callers apart, and to find a known one.
+pub fn short_hash(credential: &[u8]) -> String {
+    "sha256:".chars().chain(crate::hex(&Sha256::digest(credential)[..6]).map(char::from)).collect()
 }
 
 /// Bytes that are not UTF-8 stay as they are, so that two addresses never become one.

@@ -37,7 +37,7 @@ mod trie;
 mod values;
 
 pub use affixes::Affixes;
-pub use attribute::{Attribute, Fault, Identity, Normalize, Source};
+pub use attribute::{Attribute, Fault, Identity, Normalize, Source, short_hash};
 pub use client_ip::{ClientIp, TrustedProxies};
 pub use condition::{Accepted, Condition, Test};
 pub use head::Head;

@@ -12,6 +12,12 @@ pub trait Properties {
     /// Reads a property by its path, whose segments are joined with NULs.
     fn property(&self, path: &str) -> Option<Vec<u8>>;
 
+    /// The value of the attribute with this name, where a command knows it and has no request to
+    /// read it from. An empty one is absent.
+    fn given(&self, _attribute: &str) -> Option<&[u8]> {
+        None
+    }
+
     /// The address of the connection's other end, as text such as `10.0.0.7:4000`.
     fn peer_address(&self) -> Option<Vec<u8>> {
         self.property("source\0address")

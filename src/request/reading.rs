@@ -239,6 +239,13 @@ impl<'r, 'a> Reading<'r, 'a> {
         attribute: &'b Attribute,
         purpose: Purpose,
     ) -> Result<Option<(&'b Attribute, Value<'a>)>, Fault> {
+        // `ip` is given as an address, which is yet to be grouped by its prefix.
+        if let Some(given) = self.request.given(&attribute.name)
+            && !matches!(attribute.source, Source::Ip)
+        {
+            let value = attribute.as_read(given);
+            return Ok((!value.is_empty()).then_some((attribute, value)));
+        }
         if let Source::FirstOf(choices) = &attribute.source {
             let found = choices
                 .iter()

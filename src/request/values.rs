@@ -14,8 +14,8 @@ use super::field::{Alternatives, Field};
 use super::pattern::host_name;
 use super::{
     Ambiguous, Attribute, ClientIp, Fault, Head, Identity, NO_ROUTE, Pattern, Properties, Reading,
-    Respelling, Source, TrustedProxies, authorization, credentials, form, id, only, property,
-    respelling,
+    Respelling, Source, TrustedProxies, authorization, client_ip, credentials, form, id, only,
+    property, respelling,
 };
 
 /// A request as its attributes see it.
@@ -74,10 +74,18 @@ impl<'a> Request<'a> {
     }
 
     pub fn ip(&self) -> Option<IpAddr> {
+        if let Some(given) = self.given("ip") {
+            return client_ip::address(given);
+        }
         *self.ip.get_or_init(|| match self.trusted_proxies {
             Some(proxies) => proxies.client(&self.head.headers, self.properties),
             None => self.client_ip.address(&self.head.headers, self.properties),
         })
+    }
+
+    /// See [`Properties::given`]. The module always has a real request, and does not pay for asking.
+    pub(super) fn given(&self, attribute: &str) -> Option<&'a [u8]> {
+        if cfg!(target_arch = "wasm32") { None } else { self.properties.given(attribute) }
     }
 
     /// An attribute's value. An empty one counts as absent.

@@ -46,20 +46,40 @@ pub enum UpstreamFailure {
 
 /// What a proxy would know of a request besides its headers, for `ip`, `jwt` and `property` attributes.
 #[derive(Clone, Debug, Default)]
-pub struct Properties(Vec<(String, Vec<u8>)>);
+pub struct Properties {
+    by_path: Vec<(String, Vec<u8>)>,
+    attributes: Vec<(String, Vec<u8>)>,
+}
 
 impl Properties {
     /// Adds one. The client's address is at `["source", "address"]`, as in `10.0.0.7:4000`.
     #[must_use]
     pub fn with(mut self, path: &[&str], value: impl Into<Vec<u8>>) -> Self {
         let segments: Vec<_> = path.iter().map(|segment| segment.to_string()).collect();
-        self.0.push((property::path(&segments), value.into()));
+        self.by_path.push((property::path(&segments), value.into()));
         self
     }
 
-    pub(super) fn get(&self, path: &str) -> Option<Vec<u8>> {
-        self.0.iter().rfind(|(known, _)| known == path).map(|(_, value)| value.clone())
+    /// Gives the config's attribute of this name a value, whatever its source. An empty one is absent.
+    #[must_use]
+    pub fn with_attribute(mut self, name: &str, value: impl Into<Vec<u8>>) -> Self {
+        self.attributes.push((name.to_owned(), value.into()));
+        self
     }
+}
+
+impl property::Properties for Properties {
+    fn property(&self, path: &str) -> Option<Vec<u8>> {
+        latest(&self.by_path, path).map(Vec::from)
+    }
+
+    fn given(&self, attribute: &str) -> Option<&[u8]> {
+        latest(&self.attributes, attribute)
+    }
+}
+
+fn latest<'a>(values: &'a [(String, Vec<u8>)], name: &str) -> Option<&'a [u8]> {
+    values.iter().rfind(|(known, _)| known == name).map(|(_, value)| &value[..])
 }
 
 /// What the filter decided about a request.

@@ -59,7 +59,11 @@ impl MemoryStream {
 
 impl request::Properties for MemoryStream {
     fn property(&self, path: &str) -> Option<Vec<u8>> {
-        self.properties.get(path)
+        self.properties.property(path)
+    }
+
+    fn given(&self, attribute: &str) -> Option<&[u8]> {
+        self.properties.given(attribute)
     }
 }
 
