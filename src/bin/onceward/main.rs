@@ -8,6 +8,7 @@ mod render;
 mod schema;
 mod source;
 mod warnings;
+mod yaml;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -8,14 +8,22 @@ use std::{fs, io};
 use onceward::config::{self, Config, ConfigError, JsonPath, Plugin, Step};
 use serde_json::value::RawValue;
 
-use crate::Failure;
+use crate::{Failure, yaml};
 
 /// How many characters of a long line are shown on each side of the place.
 const EXCERPT: usize = 60;
 
 pub(crate) struct Source {
     pub name: String,
+    /// As they were written.
     bytes: Vec<u8>,
+    yaml: Option<Yaml>,
+}
+
+/// A config that was written in YAML.
+struct Yaml {
+    document: yaml::Node,
+    json: String,
 }
 
 impl Source {
@@ -28,11 +36,41 @@ impl Source {
         };
         let bytes =
             bytes.map_err(|error| Failure::Usage(format!("cannot read {name}: {error}")))?;
-        Ok(Self { name, bytes })
+        let mut source = Self { name, bytes, yaml: None };
+        if is_yaml(path, source.written()) {
+            source.yaml = Some(source.read_yaml()?);
+        }
+        Ok(source)
     }
 
-    /// Empty if the file is not text.
+    fn read_yaml(&self) -> Result<Yaml, Failure> {
+        let refuse = |place, message: &str| {
+            let offset = Lines::of(self.written()).offset(place);
+            let mut cursor = Cursor::new(self.written());
+            Failure::Refused(self.report_at(cursor.advance(offset), "error", message))
+        };
+        let document =
+            yaml::read(self.written()).map_err(|error| refuse(error.place, &error.message))?;
+        let top = document.place_of(&JsonPath::default());
+        if document.is_null() {
+            return Err(refuse(top, "the config is empty; the smallest one is {}"));
+        }
+        if !document.is_object() {
+            return Err(refuse(
+                top,
+                "the config must be one object, with fields such as `limits:`",
+            ));
+        }
+        let json = serde_json::to_string_pretty(&document).expect("every key is a string");
+        Ok(Yaml { document, json })
+    }
+
+    /// The config as JSON. Empty if the file is not text.
     pub(crate) fn text(&self) -> &str {
+        self.yaml.as_ref().map_or_else(|| self.written(), |yaml| &yaml.json)
+    }
+
+    fn written(&self) -> &str {
         config::text(&self.bytes).unwrap_or_default()
     }
 
@@ -40,7 +78,8 @@ impl Source {
         &self,
         parse: fn(&[u8]) -> Result<T, ConfigError>,
     ) -> Result<T, Failure> {
-        parse(&self.bytes).map_err(|error| {
+        let json = self.yaml.as_ref().map_or(&self.bytes[..], |yaml| yaml.json.as_bytes());
+        parse(json).map_err(|error| {
             Failure::Refused(match error.position {
                 Some((line, column)) => {
                     let offset = offset_at(self.text(), line, column);
@@ -75,15 +114,19 @@ impl Source {
         level: &str,
         messages: impl IntoIterator<Item = (JsonPath, String)>,
     ) -> String {
-        let text = self.text();
-        let mut outline = Outline { text, children: HashMap::new() };
+        let text = self.written();
+        let (mut outline, lines) = (Outline { text, children: HashMap::new() }, Lines::of(text));
+        let mut offset_of = |path: &JsonPath| match &self.yaml {
+            Some(yaml) => lines.offset(yaml.document.place_of(path)),
+            None => outline.offset_of(path),
+        };
         let mut placed: Vec<_> = messages
             .into_iter()
             .map(|(path, message)| {
                 if path.0.is_empty() {
-                    (outline.offset_of(&path), message)
+                    (offset_of(&path), message)
                 } else {
-                    (outline.offset_of(&path), format!("{path}: {message}"))
+                    (offset_of(&path), format!("{path}: {message}"))
                 }
             })
             .collect();
@@ -113,6 +156,40 @@ impl Source {
             return heading;
         }
         format!("{heading}\n  | {excerpt}\n  | {:indent$}^", "")
+    }
+}
+
+/// YAML takes much that is broken JSON, which the filter would refuse. So text that starts as JSON
+/// does is JSON, unless the file's name says otherwise.
+fn is_yaml(path: &Path, text: &str) -> bool {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    if text.trim().is_empty() || extension == "json" {
+        return false;
+    }
+    if extension == "yaml" || extension == "yml" {
+        return serde_json::from_str::<&RawValue>(text).is_err();
+    }
+    let mut lines = text.lines().map(str::trim_start);
+    let first = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
+    !first.is_some_and(|line| line.starts_with(['{', '[', '"', '/']))
+}
+
+/// Finds the places that the YAML parser names.
+struct Lines<'a> {
+    text: &'a str,
+    starts: Vec<usize>,
+}
+
+impl<'a> Lines<'a> {
+    fn of(text: &'a str) -> Self {
+        let later = text.match_indices('\n').map(|(at, _)| at + 1);
+        Self { text, starts: [0].into_iter().chain(later).collect() }
+    }
+
+    fn offset(&self, place: yaml::Place) -> usize {
+        let end = self.text.len();
+        let start = self.starts.get(place.line.saturating_sub(1)).map_or(end, |start| *start);
+        self.text[start..].char_indices().nth(place.column - 1).map_or(end, |(at, _)| start + at)
     }
 }
 
