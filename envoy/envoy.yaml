@@ -32,7 +32,8 @@ static_resources:
                     {
                       "$schema": "./onceward.schema.json",
                       "limits": [{ "name": "per_caller", "quota": 5, "window": "1m", "by": ["bearer"] }],
-                      "idempotency": { "scope": ["bearer"], "detach": true }
+                      "idempotency": { "scope": ["bearer"], "detach": true },
+                      "report": { "attributes": ["bearer"] }
                     }
           # The same module again. It holds back a request while the filter reads its body.
           - name: onceward-latch
@@ -64,7 +65,7 @@ static_resources:
               "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
               log_format:
                 text_format_source:
-                  inline_string: "%START_TIME% %REQ(:METHOD)% %PATH(NQ)% %RESPONSE_CODE% %RESPONSE_CODE_DETAILS% %DURATION%ms\n"
+                  inline_string: "%START_TIME% %REQ(:METHOD)% %PATH(NQ)% %RESPONSE_CODE% %RESPONSE_CODE_DETAILS% %DURATION%ms %DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT% %REQ(X-REQUEST-ID)% %FILTER_STATE(wasm.onceward:PLAIN)%\n"
 
   # The exit: it takes the filter's detached calls to the cluster that their route picked.
   - name: onceward_exit
@@ -137,6 +138,7 @@ static_resources:
             typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router, suppress_envoy_headers: true }
 
   # A stand-in for your service. Every run answers with a new id, and /slow takes two seconds.
+  # /lost answers 504, as a gateway does that has given up on the service behind it.
   - name: demo
     internal_listener: {}
     filter_chains:
@@ -147,8 +149,15 @@ static_resources:
           stat_prefix: demo
           route_config:
             virtual_hosts:
-            - { name: demo, domains: ["*"], routes: [{ match: { prefix: / }, direct_response: { status: 200 } }] }
-          local_reply_config: { body_format: { json_format: { id: "%UNIQUE_ID%" } } }
+            - name: demo
+              domains: ["*"]
+              routes:
+              - { match: { path_separated_prefix: /lost }, direct_response: { status: 504 } }
+              - { match: { prefix: / }, direct_response: { status: 200 } }
+          local_reply_config:
+            mappers:
+            - filter: { status_code_filter: { comparison: { op: EQ, value: { default_value: 200, runtime_key: demo.status } } } }
+              body_format_override: { json_format: { id: "%UNIQUE_ID%" } }
           http_filters:
           - name: envoy.filters.http.buffer
             typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer, max_request_bytes: 67108864 }

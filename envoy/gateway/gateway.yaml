@@ -32,7 +32,7 @@ spec:
       bootstrap_extensions:
       - name: envoy.bootstrap.internal_listener
         typed_config: { "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener }
-      # A pod that lacks the relay's file stops here, and so halts the rollout. Later it would reject its listeners.
+      # A pod that lacks the module's file stops here, and so halts the rollout. Later it would reject its listeners.
       - name: envoy.bootstrap.wasm
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.wasm.v3.WasmService
@@ -134,7 +134,7 @@ spec:
         pod:
           # A running Envoy keeps the module that it first fetched, so a new image must roll the pods.
           annotations: { onceward/image: "registry.example.com/onceward:0.1.0" }
-          # Envoy Gateway pulls images only for its own policies, so the relay and the bridge read the module from an image volume.
+          # Envoy Gateway pulls images only for its own policies, so the other parts read the module from an image volume.
           volumes: [{ name: onceward, image: { reference: "registry.example.com/onceward:0.1.0" } }]
         container:
           volumeMounts: [{ name: onceward, mountPath: /onceward, readOnly: true }]
@@ -197,7 +197,12 @@ spec:
             "quota": 5,
             "window": "1m"
           }
-        ]
+        ],
+        "report": {
+          "attributes": [
+            "bearer"
+          ]
+        }
       }
   # The same module again. It holds back a request while the filter reads its body.
   - name: onceward-latch

@@ -267,6 +267,11 @@ spec:
           "window": "1m"
         }
       ],
+      "report": {
+        "attributes": [
+          "bearer"
+        ]
+      },
       "store": {
         "redis": {
           "envoy_cluster": "redis_bridge",

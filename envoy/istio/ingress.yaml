@@ -189,5 +189,10 @@ spec:
           "quota": 5,
           "window": "1m"
         }
-      ]
+      ],
+      "report": {
+        "attributes": [
+          "bearer"
+        ]
+      }
     }

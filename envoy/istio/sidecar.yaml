@@ -193,5 +193,10 @@ spec:
           "quota": 5,
           "window": "1m"
         }
-      ]
+      ],
+      "report": {
+        "attributes": [
+          "bearer"
+        ]
+      }
     }

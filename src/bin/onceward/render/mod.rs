@@ -1,8 +1,10 @@
 //! `onceward render`: the proxy configuration around a config.
 
+mod door;
 mod options;
 mod plugins;
 mod relay;
+mod watch;
 mod wiring;
 mod yaml;
 
@@ -14,7 +16,8 @@ use minijinja::{Value, context};
 use onceward::config::{Config, Route};
 use onceward::idempotency::Detach;
 
-use options::Kubernetes;
+use door::Door;
+use options::{Address, Kubernetes};
 pub(crate) use options::{Gateway, Platform};
 use relay::Placement;
 use wiring::{Role, Wiring};
@@ -30,18 +33,34 @@ impl Platform {
             Self::Envoy(envoy) => &envoy.file,
             Self::Istio(istio) => &istio.kubernetes.file,
             Self::Gateway(gateway) => &gateway.kubernetes.file,
+            Self::Config(config) => &config.file,
+        }
+    }
+
+    /// Where the operator's door listens.
+    pub(crate) fn operator(&self) -> Option<&Address> {
+        match self {
+            Self::Envoy(envoy) => envoy.operator.as_ref(),
+            Self::Istio(istio) => istio.kubernetes.operator.as_ref(),
+            Self::Gateway(gateway) => gateway.kubernetes.operator.as_ref(),
+            Self::Config(_) => None,
         }
     }
 }
 
 /// The YAML for `config`, which was parsed from `text`, or why the flags do not fit it.
+/// With `--watch`, this also writes the watched files.
 pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result<String, String> {
     let every_rule = || config.routes.iter().flat_map(Route::detach_rules);
     let to_cluster = || every_rule().filter(|rule| !rule.follows_route);
-    let relay = every_rule().any(|rule| rule.follows_route);
+    // An edit may come to need the latch or the relay, and a running Envoy cannot add them.
+    let is_watched = matches!(platform, Platform::Envoy(envoy) if envoy.watch.is_some());
+    let relay = is_watched || every_rule().any(|rule| rule.follows_route);
+    let latch = is_watched || config.routes.iter().any(needs_latch);
     let detach: BTreeSet<&str> = to_cluster().map(|rule| rule.envoy_cluster.as_str()).collect();
     let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
     let store = config.redis.as_ref();
+    let door = Door::plan(platform, &value, config)?;
     let mut wiring = Wiring::new(to_cluster().map(|rule| rule.timeout).min());
     let mut placement = Placement::default();
     // Sorted, because newer Envoys start a new VM when the list changes at all, and keys get reordered.
@@ -60,9 +79,9 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
         }
         Platform::Istio(istio) => {
             let flags = &istio.kubernetes;
-            let has_helper = relay || store.is_some();
+            let has_helper = relay || store.is_some() || door.is_some();
             if has_helper && flags.pull_secret.is_some() && flags.bridge_module.is_none() {
-                return Err("Istio has no pull secret for the relay or the Redis bridge: mount the module and give --bridge-module".into());
+                return Err("Istio has no pull secret for the relay, the Redis bridge or the door: mount the module and give --bridge-module".into());
             }
             add_detach(
                 &mut wiring,
@@ -100,6 +119,7 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
             }
             "gateway.yaml.j2"
         }
+        Platform::Config(_) => return Ok(format!("{}\n", text.trim())),
     };
     if relay {
         wiring.check_unused(Detach::EXIT)?;
@@ -114,11 +134,26 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
         names_cluster => !detach.is_empty(),
         plugins => Value::from(Serde(&plugins)),
         covered_ports => Vec::from_iter(covered),
-        latch => config.routes.iter().any(needs_latch),
+        latch,
+        door => Value::from(Serde(&door)),
         labels => LABELS,
-        ..merge_maps([Value::from(Serde(platform)), Value::from(Serde(wiring)), Value::from(Serde(placement))])
+        ..merge_maps([Value::from(Serde(platform)), Value::from(Serde(&wiring)), Value::from(Serde(placement))])
     };
-    yaml::fill(template, values).map_err(|error| format!("{error:#}"))
+    let fill =
+        |template, values| yaml::fill(template, values).map_err(|error| format!("{error:#}"));
+    let output = fill(template, values.clone())?;
+
+    if let Platform::Envoy(envoy) = platform
+        && let Some(directory) = &envoy.watch
+    {
+        let watched = |is_door| fill("watched.yaml.j2", context! { is_door, ..values.clone() });
+        let mut files = vec![("onceward.yaml", watched(false)?)];
+        if door.is_some() {
+            files.push(("onceward-door.yaml", watched(true)?));
+        }
+        watch::publish(Path::new(directory), &watch::parts(envoy, &wiring, &variables), &files)?;
+    }
+    Ok(output)
 }
 
 /// Adds each cluster that `detach` names, unless the name is one that the control plane makes, like `example`.

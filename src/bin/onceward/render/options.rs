@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
 use onceward::config::scalar::{Duration, Size, VariableName};
 use serde::Serialize;
@@ -17,6 +18,15 @@ pub(crate) enum Platform {
     Istio(Istio),
     /// Envoy Gateway manifests
     Gateway(Gateway),
+    /// The config alone, as the JSON that the filter reads
+    Config(ConfigFile),
+}
+
+#[derive(Args, Serialize)]
+pub(crate) struct ConfigFile {
+    /// The config file, or - for standard input
+    #[serde(skip)]
+    pub file: PathBuf,
 }
 
 #[derive(Args, Serialize)]
@@ -33,6 +43,12 @@ pub(crate) struct Envoy {
     /// Where Envoy serves its admin pages and metrics
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9901", value_parser = bindable)]
     pub admin: Address,
+    /// Add the operator's door here, for the `key` and `limit` commands, such as 127.0.0.1:9902
+    #[arg(long, value_name = "IP:PORT", value_parser = bindable)]
+    pub operator: Option<Address>,
+    /// Write the config into this directory, for Envoy to watch. Run the command again to apply an edit
+    #[arg(long, value_name = "DIR", value_parser = NonEmptyStringValueParser::new())]
+    pub watch: Option<String>,
     /// The module, as Envoy will find it from its working directory
     #[arg(long, value_name = "PATH", default_value = "dist/onceward.wasm")]
     pub module: String,
@@ -132,7 +148,10 @@ pub(crate) struct Kubernetes {
     /// Your service, if `detach` names a cluster [default: that is one of the platform's own]
     #[arg(long, value_name = "HOST:PORT")]
     pub upstream: Option<Address>,
-    /// Load the relay and the Redis bridge from this file in the proxy's container instead of the image
+    /// Add the operator's door here in each pod, such as 127.0.0.1:9902, for `kubectl port-forward`
+    #[arg(long, value_name = "IP:PORT", value_parser = bindable)]
+    pub operator: Option<Address>,
+    /// Load the relay, the Redis bridge and the door from this file in the proxy's container instead of the image
     #[arg(long, value_name = "PATH")]
     pub bridge_module: Option<String>,
     /// Also pass this variable to the module, so that `store.encrypt` can name it later; may be repeated

@@ -4,8 +4,10 @@ use std::net::IpAddr;
 
 use onceward::{Millis, config};
 use serde::Serialize;
+use serde_json::json;
 
 use super::options::{Address, Redis};
+use super::watch::Parts;
 
 /// How much longer than the filter Envoy's Redis proxy waits for the server.
 const OP_TIMEOUT_MARGIN: Millis = 1000;
@@ -164,6 +166,21 @@ impl Wiring {
         self.add(servers)?;
         self.redis = Some(bridge);
         Ok(())
+    }
+
+    pub(super) fn parts(&self) -> Parts {
+        let mut parts = Parts::new();
+        for cluster in &self.clusters {
+            parts.insert(format!("the cluster {:?}", cluster.name), json!(cluster));
+        }
+        if self.clusters.iter().any(|cluster| matches!(cluster.role, Role::Detach)) {
+            let name = "the connect timeout, which follows a `detach.timeout` under 10s";
+            parts.insert(name.into(), json!(self.detach_connect_seconds));
+        }
+        if let Some(bridge) = &self.redis {
+            parts.insert("the Redis bridge".into(), json!(bridge));
+        }
+        parts
     }
 
     pub(super) fn check_unused(&self, name: &str) -> Result<(), String> {

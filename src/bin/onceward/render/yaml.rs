@@ -5,9 +5,10 @@ use std::net::Ipv4Addr;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Value};
 
-const TEMPLATES: [(&str, &str); 4] = [
+const TEMPLATES: [(&str, &str); 5] = [
     ("parts.yaml.j2", include_str!("templates/parts.yaml.j2")),
     ("envoy.yaml.j2", include_str!("templates/envoy.yaml.j2")),
+    ("watched.yaml.j2", include_str!("templates/watched.yaml.j2")),
     ("istio.yaml.j2", include_str!("templates/istio.yaml.j2")),
     ("gateway.yaml.j2", include_str!("templates/gateway.yaml.j2")),
 ];

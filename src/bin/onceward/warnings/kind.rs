@@ -54,6 +54,7 @@ kinds! {
     DetachSkipsRoute => "detach-skips-route",
     DetachAnyHost => "detach-any-host",
     AssumedListener => "assumed-listener",
+    ExposedDoor => "exposed-door",
     LiteralName => "literal-name",
     SharedKey => "shared-key",
     UnverifiedClaim => "unverified-claim",

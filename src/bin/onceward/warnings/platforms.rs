@@ -11,6 +11,11 @@ pub(super) fn check(parts: &Parts, platform: &Platform, found: &mut Findings) {
     unverified_claim(parts.spec, platform, found);
     detach_on_any_host(parts, platform, found);
     flags_for_the_relay(parts, platform, found);
+    if platform.operator().is_some_and(|address| !address.is_loopback()) {
+        let message = "--operator is not a loopback address, and the door speaks plain HTTP, so whoever can watch the \
+                       network can take its token; listen on 127.0.0.1, and reach it by ssh or `kubectl port-forward`";
+        found.add(Kind::ExposedDoor, JsonPath::default().key("operator"), message);
+    }
     let message = "a call to a named cluster skips the Envoy route's header rules and every later filter, rate-limit \
                    filters too, so a client's forged x-user reaches the service even where the route overwrites it; \
                    remove `envoy_cluster` to follow the route, or set and strip such headers in a filter ahead of Onceward";
@@ -21,7 +26,7 @@ pub(super) fn check(parts: &Parts, platform: &Platform, found: &mut Findings) {
 /// A flag that a `detach` which follows the route needs, or has no use for.
 fn flags_for_the_relay(parts: &Parts, platform: &Platform, found: &mut Findings) {
     let flags = match platform {
-        Platform::Envoy(_) => return,
+        Platform::Envoy(_) | Platform::Config(_) => return,
         Platform::Istio(istio) => &istio.kubernetes,
         Platform::Gateway(gateway) => &gateway.kubernetes,
     };
@@ -68,7 +73,7 @@ fn unverified_claim(spec: &Spec, platform: &Platform, found: &mut Findings) {
 /// `detach` to one cluster, on every host of a gateway that probably serves several.
 fn detach_on_any_host(parts: &Parts, platform: &Platform, found: &mut Findings) {
     let is_shared = match platform {
-        Platform::Envoy(_) => false,
+        Platform::Envoy(_) | Platform::Config(_) => false,
         Platform::Istio(istio) => !istio.sidecar,
         Platform::Gateway(gateway) => gateway.route.is_none(),
     };
