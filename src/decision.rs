@@ -36,6 +36,18 @@ pub enum RouteOutcome {
     Refused(Reason),
 }
 
+impl RouteOutcome {
+    /// Its name in metrics and reports. These are released: dashboards depend on them.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Replayed => "replayed",
+            Self::Deduplicated => "deduplicated",
+            Self::Refused(reason) => reason.code(),
+        }
+    }
+}
+
 /// What one limit made of a request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LimitOutcome {

@@ -36,6 +36,8 @@ pub mod idempotency;
 #[doc(hidden)]
 pub mod metrics;
 #[doc(hidden)]
+pub mod operator;
+#[doc(hidden)]
 pub mod policy;
 #[doc(hidden)]
 pub mod rate_limit;

@@ -9,7 +9,7 @@ use crate::idempotency::{
     ClaimPolicy, Compare, Dedupe, FirstRequest, Found, Hasher, Kind, Operation,
 };
 use crate::request::Fault;
-use crate::store::Claim;
+use crate::store::{Claim, ClaimPermit};
 
 /// The pause between a waiting request's looks at the store doubles from the first to the second.
 const MIN_PAUSE: Millis = 5;
@@ -46,10 +46,17 @@ impl<'a, S: Stream> Flow<'a, S> {
             if asks_for_dedupe {
                 self.claim(operation, &rule.hold, "x-deduplicated").await?;
             } else {
-                self.claims.push(self.session.permit_to_bind(operation, &rule.hold));
+                self.add_claim(self.session.permit_to_bind(operation, &rule.hold));
             }
         }
         Ok(())
+    }
+
+    fn add_claim(&mut self, claim: ClaimPermit<'a>) {
+        if self.claims.is_empty() {
+            self.in_flight = self.engine.metrics.operation_began(self.route);
+        }
+        self.claims.push(claim);
     }
 
     /// From here on the body is hashed as it passes. It may have been read already, for the scope.
@@ -90,7 +97,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         let taken = loop {
             let found = match self.session.claim(&mut operation, first.clone(), policy).await {
                 Claim::Granted(permit) => {
-                    self.claims.push(permit);
+                    self.add_claim(permit);
                     break None;
                 }
                 Claim::Unprotected => break None,

@@ -146,6 +146,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         deadline: Option<Millis>,
         rule: &Detach,
     ) -> CallResult {
+        let _in_flight = self.engine.metrics.call_began(self.route);
         let executor = &self.engine.executor;
         let result = match deadline.map(|it| it.saturating_sub(executor.now())) {
             Some(left) if left < rule.timeout => unless(executor.sleep(left), &mut call).await,

@@ -13,6 +13,7 @@ use crate::config::Route;
 use crate::decision::{Decision, LimitDecision, RouteOutcome};
 use crate::executor::{unless, until};
 use crate::idempotency::Fate;
+use crate::metrics::InFlight;
 use crate::reply::{Problem, Reason};
 use crate::request::{Fault, Request};
 use crate::store::{ClaimPermit, LimitPermit, Session};
@@ -26,6 +27,8 @@ pub(super) struct Flow<'a, S> {
     pub session: Session<'a>,
     /// The claims that this request has won: on its key first, and then on its business id.
     pub claims: Vec<ClaimPermit<'a>>,
+    /// Counts the request in a gauge while it has claims.
+    pub in_flight: Option<InFlight<'a>>,
     /// `None` until the request has been counted.
     pub limits: Option<LimitPermit<'a>>,
     /// For the bodies that this request holds in memory.
@@ -78,6 +81,7 @@ pub(crate) async fn run<S: Stream>(engine: &Engine, stream: &S, matched: &Matche
         request: matched.request(&engine.config, stream),
         session: Session::new(&engine.store),
         claims: Vec::new(),
+        in_flight: None,
         limits: None,
         memory: Vec::new(),
         verdict: None,
@@ -85,6 +89,9 @@ pub(crate) async fn run<S: Stream>(engine: &Engine, stream: &S, matched: &Matche
         limit_decisions: Vec::new(),
         could_not_detach: false,
     };
+    if let Some(config) = &engine.config.door {
+        return Box::pin(flow.serve_operator(config)).await;
+    }
     let end = flow.admit_and_send().await.unwrap_or_else(End::NotSent);
     if let End::Redirected { status } = end {
         return Box::pin(flow.follow_redirect(status)).await;
@@ -115,6 +122,9 @@ impl<S: Stream> Flow<'_, S> {
     /// Call it before the client or the upstream can act on the decision, so that whoever has seen
     /// its effect finds it in the metrics. `outcome` is `None` if the client left first.
     pub(super) fn record_decision(&mut self, outcome: Option<RouteOutcome>) {
+        if let Some(report) = &self.engine.config.report {
+            self.stream.leave_report(&self.report(report, outcome));
+        }
         let decision = Decision {
             route: self.route,
             outcome,

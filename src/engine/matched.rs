@@ -18,6 +18,11 @@ pub(crate) struct Matched {
 impl Matched {
     /// `None` if the request is none of our business.
     pub(crate) fn find(config: &Config, head: Head) -> Option<Self> {
+        // Every request is the door's business, and none has a route.
+        if config.is_door() {
+            let (respellings, body_attributes) = Default::default();
+            return Some(Self { head, route: 0, pattern: None, respellings, body_attributes });
+        }
         let respellings = config.respellings(&head);
         let is_limited = respellings.iter().any(|it| !config.routes[it.route].limits.is_empty());
         let (route, pattern) = match config.route(&head) {

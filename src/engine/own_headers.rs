@@ -1,11 +1,9 @@
 //! The headers that the filter sets on a request as it goes to the upstream.
 
-use serde_json::json;
-
 use super::Engine;
 use super::flow::Flow;
-use super::limits::add_decisions;
 use super::stream::Stream;
+use crate::decision::RouteOutcome;
 use crate::headers::Headers;
 
 impl Engine {
@@ -33,25 +31,10 @@ impl<S: Stream> Flow<'_, S> {
         if self.usage_pointers().next().is_some() {
             own.push("accept-encoding", "identity");
         }
-        if let Some(name) = &self.engine.config.report_header {
-            own.push(name, self.report());
+        let config = &self.engine.config;
+        if let (Some(name), Some(report)) = (&config.report_header, &config.report) {
+            own.push(name, self.report(report, Some(RouteOutcome::Allowed)));
         }
         own
-    }
-
-    fn report(&self) -> String {
-        // After an internal redirect, the permit also has the limits that earlier hops have paid.
-        let mut paid = Vec::new();
-        if let (Some(_), Some(permit)) = (&self.earlier, &self.limits) {
-            add_decisions(permit.limits(), false, &mut paid);
-            paid.retain(|it| {
-                self.limit_decisions.iter().all(|new| new.limit.index != it.limit.index)
-            });
-        }
-        let limits = paid.iter().chain(&self.limit_decisions).map(|it| {
-            json!({ "name": it.limit.name, "outcome": it.outcome.label(), "remaining": it.remaining })
-        });
-        let limits: Vec<_> = limits.collect();
-        json!({ "route": self.route.name, "outcome": "allowed", "limits": limits }).to_string()
     }
 }

@@ -32,6 +32,8 @@ pub(crate) trait Stream: Properties + Sized {
     /// The wall clock, if the host has one.
     fn unix_time(&self) -> Option<Millis>;
     fn on_decision(&self, _decision: &Decision) {}
+    /// Leaves the decision record where the host's access log finds it.
+    fn leave_report(&self, _json: &str) {}
 
     // Before the request is sent.
 

@@ -157,6 +157,12 @@ impl Streams for Envoy {
         abi::close(StreamType::HttpResponse);
     }
 
+    /// Envoy calls it `wasm.onceward`.
+    fn leave_report(&self, stream: StreamId, json: &str) {
+        self.aim(stream);
+        abi::set_property("onceward", json.as_bytes());
+    }
+
     fn hand_over(&self, stream: StreamId, namespace: &str, number: u64) {
         self.aim(stream);
         abi::set_property(&hop_property(namespace), &number.to_le_bytes());

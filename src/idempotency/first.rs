@@ -36,7 +36,7 @@ impl FirstRequest {
     }
 
     /// As a refusal shows it.
-    pub(crate) fn shown(&self) -> FirstSeen {
+    pub fn shown(&self) -> FirstSeen {
         let time = self.seen.map(|millis| UNIX_EPOCH + Duration::from_millis(millis.min(LATEST)));
         FirstSeen {
             time: time

@@ -16,7 +16,7 @@ pub use ending::{Ending, Fate};
 pub use fingerprint::{Fingerprint, Hasher};
 pub use first::FirstRequest;
 pub use key::{Charset, KeyFormat};
-pub use record::{Change, Command, Found, Kind, Operation, Outcome, Record};
+pub use record::{Change, Command, Found, Inspection, Kind, Operation, Outcome, Record};
 pub(crate) use response::sets_other_cookie;
 pub use response::{Receipt, StoredResponse};
 pub use rule::{ClaimPolicy, Dedupe, Detach, Idempotency, OnNoId, OnUnknown};

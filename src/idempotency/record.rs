@@ -60,6 +60,10 @@ pub enum Command {
     Finish { ttl: Millis, outcome: Outcome },
     /// Finishes without a claim. Only an earlier response stands against it.
     Bind { ttl: Millis, outcome: Outcome },
+    /// An operator frees the record, or gives it this `outcome` for at least `ttl`. The caller names
+    /// the owner that the operator saw, and whether the record was done or else unknown. If it no
+    /// longer is, or a lapsed lease is owed its grace, nothing changes and the record is returned.
+    Overrule { was_done: bool, ttl: Millis, outcome: Option<Outcome> },
 }
 
 /// How an operation ended.
@@ -71,7 +75,7 @@ pub enum Outcome {
     Done(Receipt, Option<StoredResponse>),
 }
 
-/// What `Read`, `Fetch` or `Claim` found. The other commands give `Nothing`.
+/// What `Read`, `Fetch`, `Claim` or `Overrule` found. The other commands give `Nothing`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Found {
     /// After a `Claim`: the operation is the caller's.
@@ -85,6 +89,17 @@ pub enum Found {
         outcome: Outcome,
         first: Option<FirstRequest>,
     },
+}
+
+/// A record as an operator sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Inspection {
+    /// Any response in it is only a placeholder.
+    pub found: Found,
+    pub owner: u64,
+    /// Its owner has stopped renewing the lease, and the grace has not yet run out.
+    pub is_lapsed: bool,
+    pub expires_in: Millis,
 }
 
 impl Found {
@@ -190,6 +205,12 @@ impl Command {
             (Self::Finish { ttl, outcome }, None, _) | (Self::Bind { ttl, outcome }, ..) => {
                 (now + ttl, outcome)
             }
+            (Self::Overrule { was_done, ttl, outcome }, Some(it), _)
+                if it.owner == owner && it.has_ended_as(*was_done, now) =>
+            {
+                let Some(outcome) = outcome else { return Change::Remove };
+                (it.deadline.max(now + ttl), outcome)
+            }
             _ => return Change::None,
         };
         match outcome {
@@ -224,6 +245,24 @@ impl Record {
             _ if is_unknown => Found::Ended { head, outcome: Outcome::Unknown, first },
             _ => Found::Running { head, first },
         }
+    }
+
+    pub(crate) fn inspect(self, response: Option<StoredResponse>, now: Millis) -> Inspection {
+        let is_running = matches!(self.state, State::Running { .. });
+        Inspection {
+            owner: u64::from_le_bytes(self.owner),
+            is_lapsed: is_running && self.is_unknown(now) == self.is_owed_grace(),
+            expires_in: self.expires().saturating_sub(now),
+            found: self.found(response, now),
+        }
+    }
+
+    /// Whether it is done, or else unknown with no grace to come.
+    fn has_ended_as(&self, is_done: bool, now: Millis) -> bool {
+        if is_done {
+            return matches!(self.state, State::Done(_));
+        }
+        self.is_unknown(now) && !self.is_owed_grace()
     }
 
     /// A lease that has run out says that the proxy died, not that the handler did not run.

@@ -65,7 +65,7 @@ impl StoredResponse {
     }
 
     /// The same, with the Set-Cookie lines for these `cookies`.
-    pub(crate) fn with_cookies(response: &Headers, size: usize, cookies: &[String]) -> Self {
+    pub fn with_cookies(response: &Headers, size: usize, cookies: &[String]) -> Self {
         let is_hop_by_hop = |name: &[u8]| {
             response
                 .all("connection")
@@ -103,6 +103,15 @@ impl StoredResponse {
 
     pub fn append(&mut self, chunk: &[u8]) {
         self.0.extend_from_slice(chunk);
+    }
+
+    /// Whether it opens, and to headers that could be sent.
+    pub(crate) fn has_plausible_headers(&self) -> bool {
+        let is_plausible = |(name, value): (&[u8], &[u8])| {
+            name.iter().all(u8::is_ascii_graphic)
+                && memchr::memchr3(0, b'\r', b'\n', value).is_none()
+        };
+        self.open().is_some_and(|(headers, _)| headers.iter().all(is_plausible))
     }
 
     /// The headers and the body; `None` if the stored bytes are damaged.

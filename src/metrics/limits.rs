@@ -1,12 +1,9 @@
 //! The metrics of one limit. Their names and labels are released: dashboards depend on them.
 
-use super::{MetricKind, Metrics};
+use super::{Define, MetricKind, Metrics};
 use crate::Millis;
 use crate::decision::LimitOutcome;
 use crate::rate_limit::{Algorithm, Limit};
-
-/// Defines a metric by its kind, name and labels, and returns its id.
-type Define<'a> = &'a dyn Fn(MetricKind, &str, &[(&str, &str)]) -> u32;
 
 /// What a limit cannot do has no metric.
 pub(super) struct LimitMetrics {

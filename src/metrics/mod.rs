@@ -2,6 +2,7 @@
 
 mod batch;
 mod counters;
+mod gauges;
 mod limits;
 
 use std::rc::Rc;
@@ -14,7 +15,12 @@ use crate::idempotency::Unopened;
 use crate::policy::Failure;
 use batch::Batch;
 use counters::{FailureCounters, RouteCounters};
+use gauges::Gauges;
+pub(crate) use gauges::{Fullness, InFlight};
 use limits::LimitMetrics;
+
+/// Defines a metric by its kind, name and labels, and returns its id.
+type Define<'a> = &'a dyn Fn(MetricKind, &str, &[(&str, &str)]) -> u32;
 
 /// The three kinds of metric.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +53,7 @@ pub struct Metrics {
     failures: FailureCounters,
     latency: u32,
     bytes: u32,
-    fullest_pool: u32,
+    gauges: Gauges,
     bodies_dropped: u32,
 }
 
@@ -79,7 +85,7 @@ impl Metrics {
             failures: FailureCounters::define(&counter),
             latency: define(MetricKind::Histogram, "store_latency_ms", &[]),
             bytes: define(MetricKind::Gauge, "store_bytes", &[]),
-            fullest_pool: define(MetricKind::Gauge, "store_fullest_pool_percent", &[]),
+            gauges: Gauges::define(config, &define),
             bodies_dropped: counter("store_bodies_dropped_total", &[]),
             batch: Batch::new(sink.clone()),
             sink,
@@ -148,10 +154,6 @@ impl Metrics {
 
     pub fn store_bytes(&self, bytes: u64) {
         self.sink.record(MetricKind::Gauge, self.bytes, bytes);
-    }
-
-    pub(crate) fn fullest_pool(&self, percent: u64) {
-        self.sink.record(MetricKind::Gauge, self.fullest_pool, percent);
     }
 
     /// Counts a response that was evicted from the store, or never fitted in it.

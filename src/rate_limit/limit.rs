@@ -180,6 +180,11 @@ impl Limit {
         Ok(Some(Applied { identity, budget, terms, is_metered: price.is_metered, fixed_cost }))
     }
 
+    /// The quota and the burst of the request's budget, whether or not the limit applies to it.
+    pub fn quota_of(&self, request: &Request) -> Result<(Quota, Option<u64>), Fault> {
+        self.quota_for(&Reading::literal(request))
+    }
+
     /// Every attribute of the request that the limit may read.
     pub fn attributes(&self) -> Vec<&Rc<Attribute>> {
         let mut all: Vec<_> = self.by.iter().chain(&self.quota_from).collect();

@@ -149,6 +149,7 @@ impl Attribute {
     /// The value that a request would have if it sent `text`.
     pub(super) fn as_read<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
         self.normalized(match self.source {
+            Source::Bearer | Source::Header(_) | Source::Cookie(_) => text.trim_ascii().into(),
             Source::Method => text.to_ascii_uppercase().into(),
             Source::Host => host_name(text).into(),
             Source::Authorization => authorization::plain(text).into(),
@@ -300,6 +301,10 @@ pub struct Identity(Vec<u8>);
 impl Identity {
     pub(super) fn preallocated() -> Self {
         Self(Vec::with_capacity(128))
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.to_vec())
     }
 
     pub fn push(&mut self, part: &[u8]) {

@@ -10,7 +10,7 @@ use crate::headers::{Headers, cut, items, strip_prefix_ignore_case, unquote};
 
 /// A token for each credential, empty for another scheme's. Envoy joins repeated Authorization
 /// headers with commas, which no bearer token contains.
-pub(super) fn bearer_tokens(headers: &Headers) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn bearer_tokens(headers: &Headers) -> impl Iterator<Item = &[u8]> {
     let credentials = headers.all("authorization").flat_map(|line| items(line, b','));
     credentials.map(|item| match strip_prefix_ignore_case(item, "bearer") {
         Some([b' ' | b'\t', token @ ..]) => token.trim_ascii(),

@@ -40,6 +40,7 @@ pub use affixes::Affixes;
 pub use attribute::{Attribute, Fault, Identity, Normalize, Source, short_hash};
 pub use client_ip::{ClientIp, TrustedProxies};
 pub use condition::{Accepted, Condition, Test};
+pub(crate) use credentials::bearer_tokens;
 pub use head::Head;
 pub(crate) use pattern::{NO_ROUTE, name_and_port};
 pub use pattern::{Pattern, Segment};

@@ -2,7 +2,7 @@
 
 use super::counter_command::{Counted, CounterCommand};
 use crate::executor::Eventually;
-use crate::idempotency::{Command, Found, Operation, StoredResponse};
+use crate::idempotency::{Command, Found, Inspection, Operation, StoredResponse};
 use crate::policy::Failure;
 
 /// A place for counters and records. It reports a failure, and leaves the policy to its caller.
@@ -18,6 +18,12 @@ pub(super) trait Backend {
         command: &'a Command,
         urgency: Urgency,
     ) -> Eventually<'a, Result<Found, Failure>>;
+
+    /// Looks at a record for an operator, without moving its response. `None` if it is free.
+    fn inspect<'a>(
+        &'a self,
+        operation: &'a Operation,
+    ) -> Eventually<'a, Result<Option<Inspection>, Failure>>;
 
     /// Housekeeping, a few times a second.
     fn maintain(&self);

@@ -17,6 +17,7 @@ mod leases;
 mod limit_checks;
 mod limit_permit;
 mod open_charges;
+mod orders;
 pub mod redis;
 mod released;
 mod sealing;
@@ -30,6 +31,7 @@ pub(crate) use claim_permit::{Claim, ClaimPermit, Completion};
 pub use counter_command::{Action, Counted, CounterCommand};
 pub(crate) use limit_checks::{LimitCheck, LimitChecks};
 pub(crate) use limit_permit::{LimitPermit, Reset, Settlement};
+pub(crate) use orders::Unfulfilled;
 #[doc(hidden)]
 pub use released::{Charge, is_admitted};
 pub(crate) use session::Session;

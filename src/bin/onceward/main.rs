@@ -3,6 +3,7 @@
 #![warn(unreachable_pub)]
 
 mod explain;
+mod operate;
 mod output;
 mod render;
 mod schema;
@@ -59,6 +60,10 @@ enum Command {
         #[arg(long, short, global = true, display_order = 900)]
         quiet: bool,
     },
+    /// Shows or mends an idempotency key or a business id, through the operator's door
+    Key(Box<operate::KeyCommand>),
+    /// Shows or clears a caller's count, through the operator's door
+    Limit(Box<operate::LimitCommand>),
     /// Prints the JSON Schema of configs, for editors
     Schema,
 }
@@ -117,6 +122,8 @@ fn run(command: Command) -> Result<String, Failure> {
             }
             Ok(rendered)
         }
+        Command::Key(command) => command.run(),
+        Command::Limit(command) => command.run(),
         Command::Schema => Ok(format!("{:#}\n", schema::schema())),
     }
 }

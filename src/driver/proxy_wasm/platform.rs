@@ -81,6 +81,9 @@ pub trait Streams {
     /// Breaks off a response that has begun.
     fn reset(&self, _stream: StreamId) {}
 
+    /// Leaves the decision record in the stream's filter state, for access logs.
+    fn leave_report(&self, _stream: StreamId, _json: &str) {}
+
     /// Leaves a number for the stream that follows this one in an internal redirect.
     fn hand_over(&self, _stream: StreamId, _namespace: &str, _number: u64) {}
     /// The number that the stream before this one left. No client can forge it.

@@ -132,6 +132,12 @@ impl Stream for WasmStream {
         self.platform().unix_time()
     }
 
+    fn leave_report(&self, json: &str) {
+        if !matches!(*self.phase.borrow(), Phase::Closed) {
+            self.platform().leave_report(self.id, json);
+        }
+    }
+
     /// This stops the route's retries and the client's alike. The router takes the header off again.
     fn forbid_retries(&self) {
         self.platform().set_header(self.id, Side::Request, b"x-envoy-max-retries", Some(b"0"));

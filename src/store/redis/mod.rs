@@ -18,10 +18,12 @@ mod silence;
 
 use std::rc::Rc;
 
+pub use refusals::MAX_AGE as MAX_REFUSAL_AGE;
+
 use super::backend::{Backend, Urgency};
 use super::counter_command::{Counted, CounterCommand};
 use crate::executor::{Eventually, Executor};
-use crate::idempotency::{Command, Found, Operation, StoredResponse};
+use crate::idempotency::{Command, Found, Inspection, Operation, StoredResponse};
 use crate::metrics::Metrics;
 use crate::policy::Failure;
 use crate::{Millis, config};
@@ -94,6 +96,11 @@ impl Redis {
         scripts::found(reply).ok_or(Failure::Error)
     }
 
+    pub async fn inspect(&self, operation: &Operation) -> Result<Option<Inspection>, Failure> {
+        let reply = self.for_records.send(self.scripts.inspect(operation)).await?;
+        scripts::inspected(reply).ok_or(Failure::Error)
+    }
+
     pub async fn carry_out(&self, commands: &[CounterCommand<'_>]) -> Vec<Counted> {
         self.counters.count(commands).await
     }
@@ -111,6 +118,13 @@ impl Backend for Redis {
         urgency: Urgency,
     ) -> Eventually<'a, Result<Found, Failure>> {
         Eventually::later(self.apply(operation, command, urgency == Urgency::Awaited))
+    }
+
+    fn inspect<'a>(
+        &'a self,
+        operation: &'a Operation,
+    ) -> Eventually<'a, Result<Option<Inspection>, Failure>> {
+        Eventually::later(self.inspect(operation))
     }
 
     fn maintain(&self) {

@@ -11,8 +11,8 @@ use crate::Millis;
 use crate::rate_limit::Terms;
 use crate::store::counter_command::{Action, Counted, CounterCommand};
 
-/// Short, so that deleting a counter by hand takes effect soon.
-const MAX_AGE: Millis = 5000;
+/// The longest that a worker remembers a refusal. It is short, so that a reset takes effect soon.
+pub const MAX_AGE: Millis = 5000;
 const MAX_REFUSALS: usize = 4096;
 
 /// By the whole call: a request with other limits or other quotas asks again.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 pub use limits::standings;
 pub(super) use limits::{counted, is_too_late, server_time};
-pub use records::found;
+pub use records::{found, inspected};
 
 use super::resp::{self, Value};
 use crate::Millis;

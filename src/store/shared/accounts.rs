@@ -10,6 +10,7 @@ use std::cell::{Cell, RefCell};
 use super::bucket::Pool;
 use super::demand::Demand;
 use super::keyspace::{Keyspace, Note};
+use crate::metrics::Fullness;
 
 pub(super) struct MemoryAccounts {
     own: Demand,
@@ -108,20 +109,22 @@ impl MemoryAccounts {
         self.usable().saturating_sub(self.records() + counters + margin)
     }
 
-    /// How near the fullest pool is to turning something away or evicting a response, from 0 to 100.
-    pub(super) fn fullest_percent(&self) -> u64 {
+    /// `pools` are those of the config's own limits.
+    pub(super) fn fullness(&self, pools: &[Pool]) -> Fullness {
         let percent = |bytes: u64, max_bytes: u64| (100 * bytes / max_bytes.max(1)).min(100);
         let (own, common) = self.for_limits();
+        let beyond = self.held_beyond(own);
+        let of_limit = |bytes: u64| percent(bytes.min(own) + beyond, own + for_new(common));
         let accounts = self.pools.borrow();
         let largest = accounts.iter().filter(|it| it.pool.is_limit()).map(Account::bytes).max();
-        let counters = largest.unwrap_or(0).min(own) + self.held_beyond(own);
-        let (records, responses) = (self.records(), self.held(Pool::is_answers));
+        let (records, answers) = (self.records(), self.held(Pool::is_answers));
         // What an earlier config left is in nobody's way unless a running one wants more of it.
         let Demand { limits, has_keys, .. } = self.combined.get();
-        let of_counters = if limits > 0 { percent(counters, own + for_new(common)) } else { 0 };
-        let of_keys = if has_keys { percent(records, self.for_claims()) } else { 0 };
-        let of_responses = percent(records + responses, records + self.bytes_for_responses());
-        of_counters.max(of_keys).max(of_responses)
+        let counters = if limits > 0 { of_limit(largest.unwrap_or(0)) } else { 0 };
+        let keys = if has_keys { percent(records, self.for_claims()) } else { 0 };
+        let responses = percent(records + answers, records + self.bytes_for_responses());
+        let limits = pools.iter().map(|pool| of_limit(self.held(|it| it == *pool))).collect();
+        Fullness { fullest: counters.max(keys).max(responses), keys, responses, limits }
     }
 
     fn usable(&self) -> u64 {

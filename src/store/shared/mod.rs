@@ -20,7 +20,7 @@ use super::counter_command::{Counted, CounterCommand};
 use crate::Millis;
 use crate::config::Config;
 use crate::executor::Eventually;
-use crate::idempotency::{Command, Found, Operation};
+use crate::idempotency::{Command, Found, Inspection, Operation};
 use crate::metrics::Metrics;
 use crate::policy::Failure;
 use accounts::MemoryAccounts;
@@ -81,7 +81,7 @@ impl Shared {
         self.accounts.sync_demands(&self.keyspace);
         self.evict_responses();
         self.metrics.store_bytes(self.accounts.total());
-        self.metrics.fullest_pool(self.accounts.fullest_percent());
+        self.metrics.fullness(&self.accounts.fullness(&self.pools));
     }
 
     /// Writes a bucket back with `added`, and without its expired entries and those that `is_removed`
@@ -125,6 +125,13 @@ impl Backend for Shared {
         _: Urgency,
     ) -> Eventually<'a, Result<Found, Failure>> {
         Eventually::now(self.apply(operation, command))
+    }
+
+    fn inspect<'a>(
+        &'a self,
+        operation: &'a Operation,
+    ) -> Eventually<'a, Result<Option<Inspection>, Failure>> {
+        Eventually::now(self.inspect(operation))
     }
 
     fn maintain(&self) {

@@ -3,26 +3,34 @@
 
 use super::Shared;
 use super::bucket::{Entry, Pool};
-use super::keyspace::Table;
+use super::keyspace::{Loaded, Table};
 use crate::Millis;
-use crate::idempotency::{Change, Command, Found, Kind, Operation, Record, StoredResponse};
+use crate::idempotency::{
+    Change, Command, Found, Inspection, Kind, Operation, Record, StoredResponse,
+};
 use crate::policy::Failure;
 
 /// Part of the stored format: a response's payload starts with the time at which it was stored.
 const STAMP: usize = size_of::<Millis>();
 
 impl Shared {
+    pub fn inspect(&self, operation: &Operation) -> Result<Option<Inspection>, Failure> {
+        let id = self.keyspace.hash(1, &operation.id);
+        let loaded = self.keyspace.bucket_of(Table::Records, id)?;
+        let now = self.keyspace.now();
+        let size = loaded.find(responses_of(operation), id, now).map(<[u8]>::len);
+        let response =
+            size.map(|size| StoredResponse::unfetched(size.saturating_sub(STAMP) as u64));
+        Ok(find_record(&loaded, id, now)?.map(|record| record.inspect(response, now)))
+    }
+
     pub fn apply(&self, operation: &Operation, command: &Command) -> Result<Found, Failure> {
         let id = self.keyspace.hash(1, &operation.id);
-        let responses =
-            if operation.kind == Kind::Key { Pool::KEY_ANSWERS } else { Pool::ID_ANSWERS };
+        let responses = responses_of(operation);
         loop {
             let loaded = self.keyspace.bucket_of(Table::Records, id)?;
             let now = self.keyspace.now();
-            let record = loaded
-                .find(Pool::RECORDS, id, now)
-                .map(|bytes| Record::decode(bytes).ok_or(Failure::Error));
-            let record = record.transpose()?;
+            let record = find_record(&loaded, id, now)?;
             let replace =
                 |entries: &[Entry]| self.rewrite(&loaded, now, &|entry| entry.id == id, entries);
             let written = match command.apply(operation, record.as_ref(), now) {
@@ -37,7 +45,8 @@ impl Shared {
                             Command::Read
                             | Command::Fetch { .. }
                             | Command::Claim { .. }
-                            | Command::ClaimAs { .. },
+                            | Command::ClaimAs { .. }
+                            | Command::Overrule { .. },
                             Some(record),
                         ) => record.found(response(), now),
                         _ => Found::Nothing,
@@ -78,6 +87,15 @@ impl Shared {
             }
         }
     }
+}
+
+fn responses_of(operation: &Operation) -> Pool {
+    if operation.kind == Kind::Key { Pool::KEY_ANSWERS } else { Pool::ID_ANSWERS }
+}
+
+fn find_record(loaded: &Loaded, id: u128, now: Millis) -> Result<Option<Record>, Failure> {
+    let bytes = loaded.find(Pool::RECORDS, id, now);
+    bytes.map(|bytes| Record::decode(bytes).ok_or(Failure::Error)).transpose()
 }
 
 pub(super) fn stored_at(response: &Entry) -> Millis {

@@ -48,6 +48,14 @@ impl FromStr for Url {
     }
 }
 
+impl Url {
+    /// The head of a request for it.
+    pub(crate) fn head(&self, method: &str) -> Head {
+        let pseudo = [(":method", method), (":authority", &self.host), (":path", &self.target)];
+        Head::new(Headers::from_iter(pseudo))
+    }
+}
+
 pub(crate) fn method(text: &str) -> Result<String, &'static str> {
     let is_method = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphabetic());
     is_method
@@ -116,11 +124,7 @@ impl Section {
 }
 
 pub(crate) fn explain(spec: &Spec, config: &Config, method: &str, url: &Url) -> String {
-    let head = Head::new(Headers::from_iter([
-        (":method", method),
-        (":authority", &url.host),
-        (":path", &url.target),
-    ]));
+    let head = url.head(method);
     let Some((route, pattern)) = config.route(&head) else {
         return "No rule applies.\n".to_owned();
     };

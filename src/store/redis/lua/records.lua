@@ -3,8 +3,8 @@
 -- KEYS: the record, a hash. docs/redis.md lists its fields.
 -- ARGV: command, owner, head, ttl, lease. A claim may add who makes it. A finished operation adds its receipt,
 -- its response, and the field for that: `answer`, or `sealed`, where no proxy takes it for a plain response.
--- Reply: empty, or what a read or a lost claim found: state, head, for a finished operation the receipt and
--- the response or its size, and last who made the claim.
+-- Reply: empty, or what a read or a refused command found: state, head, for a finished operation the receipt
+-- and the response or its size, and who made the claim. 'inspect' adds the time left, a lapse and the owner.
 
 local VERSION = '1'
 -- How long a lapsed lease waits for a retry to start its grace, even beyond the ttl.
@@ -100,6 +100,17 @@ local function receipt_and_response(max_bytes)
   return redis.call('HMGET', key, 'receipt')[1], size <= LARGEST_RESPONSE and size
 end
 
+local function found(max_bytes)
+  if state ~= 'done' then return { state, stored_head, first } end
+  receipt, response = receipt_and_response(max_bytes)
+  return { state, stored_head, receipt, response, first }
+end
+
+-- Deleting the record would forget the withdrawn claims.
+local function free()
+  if now < withdrawn_until then write('abandoned', withdrawn_until, 0) else redis.call('DEL', key) end
+end
+
 if is_claim and is_withdrawn then
   -- The claim has arrived after its own withdrawal, and is void.
   return { 'running', head }
@@ -111,16 +122,13 @@ elseif is_claim and is_mine then
 elseif command == 'reclaim' and state == 'unknown' and not is_owed_grace and stored_head == head then
   write('running', deadline, now + lease)
 elseif (is_claim or command == 'read') and state then
-  if state ~= 'done' then return { state, stored_head, first } end
-  receipt, response = receipt_and_response(is_claim and SMALL_RESPONSE or LARGEST_RESPONSE)
-  return { state, stored_head, receipt, response, first }
+  return found(is_claim and SMALL_RESPONSE or LARGEST_RESPONSE)
 elseif command == 'grace' and state == 'unknown' and is_owed_grace then
   start_grace()
 elseif command == 'renew' and is_mine then
   write('running', deadline, now + lease)
 elseif (command == 'release' or command == 'abandon') and is_mine then
-  -- Deleting the record would forget the withdrawn claims.
-  if now < withdrawn_until then write('abandoned', withdrawn_until, 0) else redis.call('DEL', key) end
+  free()
 elseif command == 'abandon' and state ~= 'done' then
   remember_withdrawal()
 elseif command == 'finish' and is_mine then
@@ -128,5 +136,13 @@ elseif command == 'finish' and is_mine then
 elseif (command == 'finish' and not state) or (command == 'bind' and state ~= 'done') then
   -- There is no claim whose deadline could be kept, so the ttl starts now.
   write(receipt and 'done' or 'unknown', now + ttl, 0)
+elseif state and command == 'inspect' then
+  local reply, is_lapsed = found(0), stored[2] == 'running' and (state == 'unknown') == is_owed_grace
+  for _, fact in ipairs({ expires() - now, is_lapsed and 1 or 0, stored[3] }) do reply[#reply + 1] = fact end
+  return reply
+elseif state and command:sub(1, 8) == 'overrule' then
+  if command:sub(10) ~= state or is_owed_grace or not is_owner then return found(SMALL_RESPONSE) end
+  clear()
+  if receipt then write('done', math.max(deadline, now + ttl), 0) else free() end
 end
 return {}

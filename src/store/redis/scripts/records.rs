@@ -5,9 +5,9 @@ use std::hash::Hasher;
 use siphasher::sip::SipHasher13;
 
 use super::{Call, Scripts};
-use crate::idempotency::{Command, Found, Operation, Outcome, Receipt, StoredResponse};
-use crate::pack_onto;
+use crate::idempotency::{Command, Found, Inspection, Operation, Outcome, Receipt, StoredResponse};
 use crate::store::redis::resp::Value;
+use crate::{Millis, pack_onto};
 
 // Part of the stored format: a receipt may be followed by each of these, in this order.
 /// Then eight bytes: a checksum of the receipt and its response.
@@ -32,10 +32,14 @@ impl Scripts {
             Command::Abandon => ("abandon", 0, 0, None),
             Command::Finish { ttl, outcome } => ("finish", *ttl, 0, Some(outcome)),
             Command::Bind { ttl, outcome } => ("bind", *ttl, 0, Some(outcome)),
+            Command::Overrule { was_done, ttl, outcome } => {
+                let name = if *was_done { "overrule done" } else { "overrule unknown" };
+                (name, *ttl, 0, outcome.as_ref())
+            }
         };
-        let mut call = Call::new(&self.records, 1);
-        call.bytes(&self.key(&["k:"], &operation.id)).bytes(name.as_bytes());
-        call.bytes(&operation.owner.to_le_bytes()).bytes(&operation.head).number(ttl).number(lease);
+        let mut call = self.on_record(operation, name, ttl, lease);
+        // A second try would find the work done, and report a refusal.
+        call.is_repeatable = !matches!(command, Command::Overrule { .. });
         match (command, outcome) {
             (Command::Fetch { size }, _) => call.reply_size = *size as usize,
             (Command::ClaimAs { first, .. }, _) => {
@@ -52,6 +56,18 @@ impl Scripts {
             }
             (_, Some(Outcome::Unknown) | None) => {}
         }
+        call
+    }
+
+    /// The call that looks at the operation's record for an operator.
+    pub fn inspect(&self, operation: &Operation) -> Call {
+        self.on_record(operation, "inspect", 0, 0)
+    }
+
+    fn on_record(&self, operation: &Operation, name: &str, ttl: Millis, lease: Millis) -> Call {
+        let mut call = Call::new(&self.records, 1);
+        call.bytes(&self.key(&["k:"], &operation.id)).bytes(name.as_bytes());
+        call.bytes(&operation.owner.to_le_bytes()).bytes(&operation.head).number(ttl).number(lease);
         call
     }
 }
@@ -92,6 +108,22 @@ pub fn found(reply: Value) -> Option<Found> {
     })
 }
 
+/// Reads the reply to [`Scripts::inspect`]; `None` if it is malformed.
+pub fn inspected(reply: Value) -> Option<Option<Inspection>> {
+    let Value::List(mut values) = reply else { return None };
+    let Some(owner) = values.pop() else { return Some(None) };
+    let (Value::Integer(is_lapsed), Value::Integer(expires_in)) = (values.pop()?, values.pop()?)
+    else {
+        return None;
+    };
+    Some(Some(Inspection {
+        owner: u64::from_le_bytes(bytes(owner)?.try_into().ok()?),
+        is_lapsed: is_lapsed == 1,
+        expires_in: expires_in.try_into().ok()?,
+        found: found(Value::List(values))?,
+    }))
+}
+
 fn done(receipt: Value, response: Value) -> Option<Outcome> {
     let stored = bytes(receipt)?;
     let (mut receipt, mut rest): (Receipt, _) = postcard::take_from_bytes(&stored).ok()?;
@@ -113,7 +145,8 @@ fn done(receipt: Value, response: Value) -> Option<Outcome> {
         // A seal is its own check.
         _ if receipt.sealed_location.is_some() => true,
         Some(sum) => sum == checksum(summed, response),
-        None => has_plausible_headers(response),
+        // All that can be checked of a response that was stored with no checksum.
+        None => response.has_plausible_headers(),
     };
     let response = match response {
         Value::Integer(size) => Some(StoredResponse::unfetched(size.try_into().ok()?)),
@@ -128,14 +161,6 @@ fn checksum(receipt: &[u8], response: &StoredResponse) -> [u8; 8] {
     hasher.write(receipt);
     hasher.write(&response.0);
     hasher.finish().to_le_bytes()
-}
-
-/// All that can be checked of a response that was stored with no checksum.
-fn has_plausible_headers(response: &StoredResponse) -> bool {
-    let is_plausible = |(name, value): (&[u8], &[u8])| {
-        name.iter().all(u8::is_ascii_graphic) && memchr::memchr3(0, b'\r', b'\n', value).is_none()
-    };
-    response.open().is_some_and(|(headers, _)| headers.iter().all(is_plausible))
 }
 
 fn bytes(value: Value) -> Option<Vec<u8>> {

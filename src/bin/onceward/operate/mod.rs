@@ -1,0 +1,23 @@
+//! `onceward key` and `onceward limit`: the commands that talk to the operator's door.
+
+mod answer;
+mod caller;
+mod door;
+mod key;
+mod limit;
+mod records;
+
+pub(crate) use key::KeyCommand;
+pub(crate) use limit::LimitCommand;
+
+use crate::output::table;
+
+/// Says on standard error what the user may have overlooked.
+fn note(text: &str) {
+    crate::print_to_stderr(&format!("note: {text}"));
+}
+
+/// A row for each field that has a value.
+fn fields<const N: usize>(rows: [(&str, Option<String>); N]) -> String {
+    table(rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])))
+}
