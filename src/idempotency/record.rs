@@ -62,7 +62,7 @@ pub enum Command {
     Bind { ttl: Millis, outcome: Outcome },
     /// An operator frees the record, or gives it this `outcome` for at least `ttl`. The caller names
     /// the owner that the operator saw, and whether the record was done or else unknown. If it no
-    /// longer is, or a lapsed lease is owed its grace, nothing changes and the record is returned.
+    /// longer is, or a lapsed lease is owed its grace, nothing changes.
     Overrule { was_done: bool, ttl: Millis, outcome: Option<Outcome> },
 }
 
@@ -75,7 +75,8 @@ pub enum Outcome {
     Done(Receipt, Option<StoredResponse>),
 }
 
-/// What `Read`, `Fetch`, `Claim` or `Overrule` found. The other commands give `Nothing`.
+/// What `Read`, `Fetch` or `Claim` found, or what `Overrule` replaced, without its response.
+/// The other commands give `Nothing`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Found {
     /// After a `Claim`: the operation is the caller's.

@@ -45,9 +45,7 @@ impl Store {
         {
             operation.head = *head;
             if let Some(command) = self.command_for(order.action, found, place, &operation)? {
-                let refused = self.apply(place, &operation, &command).await?;
-                is_changed =
-                    matches!((command, refused), (Command::Overrule { .. }, Found::Nothing));
+                is_changed = self.apply(place, &operation, &command).await? != Found::Nothing;
                 record = self.backend(place).inspect(&operation).await?;
             }
         }

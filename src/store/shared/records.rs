@@ -45,8 +45,7 @@ impl Shared {
                             Command::Read
                             | Command::Fetch { .. }
                             | Command::Claim { .. }
-                            | Command::ClaimAs { .. }
-                            | Command::Overrule { .. },
+                            | Command::ClaimAs { .. },
                             Some(record),
                         ) => record.found(response(), now),
                         _ => Found::Nothing,
@@ -83,7 +82,10 @@ impl Shared {
             };
             if written {
                 self.evict_responses();
-                return Ok(Found::Nothing);
+                return Ok(match (command, record) {
+                    (Command::Overrule { .. }, Some(replaced)) => replaced.found(None, now),
+                    _ => Found::Nothing,
+                });
             }
         }
     }

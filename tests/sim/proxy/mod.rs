@@ -3,6 +3,7 @@
 
 mod bridge;
 mod callout;
+pub mod door;
 mod facts;
 mod host;
 mod memory;

@@ -14,7 +14,7 @@ use super::bridge::Mishap;
 use super::host::{Callback, Root};
 use super::memory::Memory;
 use super::plain::Plain;
-use super::{DAY, Moment, Plan, Redis, Trip};
+use super::{DAY, Moment, Plan, Redis, Trip, door};
 
 /// The clock's reading at the start: a whole minute, with room to step back.
 const EPOCH: Millis = 20_000 * DAY;
@@ -37,6 +37,8 @@ pub struct Setup {
     pub wall_clock: Millis,
     pub has_latch: bool,
     pub has_exit: bool,
+    /// Whether the last thread is the operator's door, and takes no client's request.
+    pub has_door: bool,
     /// The chance that other threads run between a read of shared data and its write.
     pub races: f32,
     /// The chance that a write loses to one that changed nothing.
@@ -60,6 +62,7 @@ impl Default for Setup {
             wall_clock: EPOCH,
             has_latch: true,
             has_exit: true,
+            has_door: false,
             races: 0.5,
             lost_writes: 0.2,
             redis: None,
@@ -152,7 +155,7 @@ impl World {
         let id = self.trips.borrow().len();
         let trip = Rc::new(Trip {
             id: id as StreamId,
-            thread: plan.thread.unwrap_or(id % self.threads.len()),
+            thread: plan.thread.unwrap_or(id % self.public_threads()),
             plan: plan.clone(),
             stream: RefCell::default(),
             story: RefCell::default(),
@@ -222,6 +225,11 @@ impl World {
     /// A whole proxy stands still.
     pub fn freeze(&self, proxy: usize, span: Millis) {
         self.threads_of(proxy).for_each(|thread| self.stall(thread, span));
+    }
+
+    /// How many threads take clients' requests. The door's is the next.
+    pub fn public_threads(&self) -> usize {
+        self.threads.len() - usize::from(self.setup.has_door)
     }
 
     pub fn proxy_of(&self, trip: &Trip) -> usize {
@@ -381,7 +389,11 @@ impl World {
     }
 
     fn add_root(&self, thread: usize) {
-        let config = compile(&self.config.borrow());
+        let mut config = self.config.borrow().clone();
+        if thread == self.public_threads() {
+            config = door::config(config);
+        }
+        let config = compile(&config);
         if let Some(plain) = &self.plain {
             return plain.run(self, || plain.add_worker(thread, config));
         }

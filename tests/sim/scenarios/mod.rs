@@ -13,6 +13,7 @@ mod leases;
 mod limits;
 mod memory;
 mod namespaces;
+mod operator;
 mod outages;
 mod overload;
 mod pauses;

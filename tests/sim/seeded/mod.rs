@@ -10,6 +10,7 @@ mod limit_model;
 mod limits;
 mod operation_model;
 mod operations;
+mod operator;
 mod scripts;
 mod traffic;
 

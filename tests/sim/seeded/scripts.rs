@@ -316,13 +316,13 @@ fn first(rng: &mut Rng) -> FirstRequest {
 #[test]
 fn records_move_alike() {
     let redis = Redis::start();
-    for_seeds(20, &["nothing", "running", "unknown", "done"], |rng, census| {
+    for_seeds(20, &["nothing", "running", "lapsed", "unknown", "done"], |rng, census| {
         let stores = Stores::new(rng, &redis);
         let mut claims: Vec<Operation> = Vec::new();
         for owner in 0..100 {
             stores.pass_time(rng, 2 * SECOND);
             let (ttl, lease) = (pick(rng, &[500, 2000, 5000]), pick(rng, &[500, 1000]));
-            let command = match rng.u32(..15) {
+            let command = match rng.u32(..19) {
                 _ if claims.is_empty() => Command::Claim { ttl, lease, retry_unknown: false },
                 0 => Command::Claim { ttl, lease, retry_unknown: rng.bool() },
                 1..4 => {
@@ -331,7 +331,11 @@ fn records_move_alike() {
                 4..6 => Command::Renew { lease },
                 6 => Command::Release,
                 7 => Command::Abandon,
-                12.. => Command::Grace { lease },
+                12..15 => Command::Grace { lease },
+                15.. => {
+                    let outcome = Some(outcome(rng)).filter(|it| *it != Outcome::Unknown);
+                    Command::Overrule { was_done: rng.bool(), ttl: pick(rng, &[0, ttl]), outcome }
+                }
                 8 => Command::Bind { ttl, outcome: outcome(rng) },
                 _ => Command::Finish { ttl, outcome: outcome(rng) },
             };
@@ -349,6 +353,10 @@ fn records_move_alike() {
                 let found = stores.shared.apply(&operation, command).unwrap();
                 let reply = stores.evaluate(stores.scripts.keys(&operation, command));
                 assert_eq!(scripts::found(reply).as_ref(), Some(&found), "{command:?}");
+                let inspected = stores.shared.inspect(&operation).unwrap();
+                let reply = stores.evaluate(stores.scripts.inspect(&operation));
+                assert_eq!(scripts::inspected(reply).as_ref(), Some(&inspected), "{command:?}");
+                census.count_if(inspected.is_some_and(|it| it.is_lapsed), "lapsed");
                 census.count(match found {
                     Found::Nothing => "nothing",
                     Found::Running { .. } => "running",

@@ -165,6 +165,11 @@ impl Records {
                 view => refusal(view.as_ref().map(|view| view.state)),
             });
         }
+        if seen.state == State::Lapsed && matches!(action, RecordAction::Release { .. }) {
+            note(
+                "its proxy has stopped; if that is only frozen, it may still send the first request",
+            );
+        }
         self.add_notes(action, record, view.as_ref());
         Ok(view)
     }

@@ -3,8 +3,9 @@
 -- KEYS: the record, a hash. docs/redis.md lists its fields.
 -- ARGV: command, owner, head, ttl, lease. A claim may add who makes it. A finished operation adds its receipt,
 -- its response, and the field for that: `answer`, or `sealed`, where no proxy takes it for a plain response.
--- Reply: empty, or what a read or a refused command found: state, head, for a finished operation the receipt
--- and the response or its size, and who made the claim. 'inspect' adds the time left, a lapse and the owner.
+-- Reply: empty, or what a read, a lost claim or an overrule found: state, head, for a finished operation the
+-- receipt and the response or its size, and who made the claim. 'inspect' adds the time left, a lapse and
+-- the owner.
 
 local VERSION = '1'
 -- How long a lapsed lease waits for a retry to start its grace, even beyond the ttl.
@@ -102,8 +103,8 @@ end
 
 local function found(max_bytes)
   if state ~= 'done' then return { state, stored_head, first } end
-  receipt, response = receipt_and_response(max_bytes)
-  return { state, stored_head, receipt, response, first }
+  local its_receipt, its_response = receipt_and_response(max_bytes)
+  return { state, stored_head, its_receipt, its_response, first }
 end
 
 -- Deleting the record would forget the withdrawn claims.
@@ -140,9 +141,10 @@ elseif state and command == 'inspect' then
   local reply, is_lapsed = found(0), stored[2] == 'running' and (state == 'unknown') == is_owed_grace
   for _, fact in ipairs({ expires() - now, is_lapsed and 1 or 0, stored[3] }) do reply[#reply + 1] = fact end
   return reply
-elseif state and command:sub(1, 8) == 'overrule' then
-  if command:sub(10) ~= state or is_owed_grace or not is_owner then return found(SMALL_RESPONSE) end
+elseif state and command == 'overrule ' .. state and is_owner and not is_owed_grace then
   clear()
+  local replaced = found(0)
   if receipt then write('done', math.max(deadline, now + ttl), 0) else free() end
+  return replaced
 end
 return {}
