@@ -6,6 +6,8 @@ ENVOY_VERSIONS := $(or $(ENVOY_VERSION),$(if $(ENVOY),own,1.40.2 1.36.4))
 CARGO := scripts/cargo
 DOC := RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps
 VENV := .tools/venv/bin
+PYTEST := MAKEFLAGS= $(VENV)/pytest --durations=25
+ON_FIRST_ENVOY := ENVOY_VERSION=$(firstword $(ENVOY_VERSIONS))
 WASM := --lib --no-default-features --target wasm32-unknown-unknown
 PEERS := --package bench-peers --target wasm32-unknown-unknown
 FUZZ := .tools/cargo-fuzz/bin/cargo-fuzz
@@ -13,7 +15,7 @@ FUZZ_PACKAGE := fuzz/.package
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/targets/*.rs)))
 FUZZ_SECONDS ?= 300
 
-.PHONY: help build command run dist generated quick test test-rust test-smoke test-e2e test-upgrade faults bench soak fuzz lint clean venv clients
+.PHONY: help build command run dist generated quick test test-rust test-smoke test-e2e e2e-each-version e2e-slow test-upgrade faults bench soak fuzz lint clean venv clients
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -61,20 +63,26 @@ test-smoke: venv ## Run a few requests through real Envoy, on a module that buil
 	ONCEWARD_WASM="$${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/quick/onceward.wasm" \
 		$(VENV)/pytest tests/e2e/test_smoke.py
 
-# The first version runs everything: the long load tests last, so that they have the cores to themselves.
-# Each further one runs each file on one store, to keep the whole within CI's time.
+# The slow tests use the time in which the others wait. The load tests come last, with the cores to themselves.
 test-e2e: build command venv clients ## Run the end-to-end tests in real Envoy
 	scripts/install-tools wrk redis-server skopeo docker-registry h2load=nghttp2-client curl openssl javac=default-jdk-headless
 	scripts/install-promtool
-	set -e; stores=; for version in $(ENVOY_VERSIONS); do \
-		ENVOY_VERSION=$$version $(VENV)/pytest -n 3 -m 'not load' $$stores; stores=--one-store; \
-	done
-	ENVOY_VERSION=$(firstword $(ENVOY_VERSIONS)) $(VENV)/pytest -s -m load
+	$(MAKE) --no-print-directory --jobs 2 e2e-each-version e2e-slow
+	$(ON_FIRST_ENVOY) $(PYTEST) -s -m load
 
-test-upgrade: build venv ## Run the last release, built from git history, beside today's module
+# The first version runs everything. Each further one runs each file on one store, to keep the whole within CI's time.
+e2e-each-version:
+	set -e; stores=; for version in $(ENVOY_VERSIONS); do \
+		ENVOY_VERSION=$$version $(PYTEST) -n 3 -m 'not load and not slow' $$stores; stores=--one-store; \
+	done
+
+e2e-slow:
+	$(ON_FIRST_ENVOY) $(PYTEST) -m slow
+
+test-upgrade: build command venv ## Run the last release, built from git history, beside today's module
 	scripts/install-tools redis-server
 	scripts/check-release-callers
-	ENVOY_VERSION=$(firstword $(ENVOY_VERSIONS)) $(VENV)/pytest tests/upgrade
+	$(ON_FIRST_ENVOY) $(PYTEST) tests/upgrade
 
 faults: build venv ## Run 20,000 keyed operations while Envoys and Redis are killed
 	scripts/install-tools redis-server

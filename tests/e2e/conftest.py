@@ -3,7 +3,7 @@
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 import pytest
@@ -12,7 +12,9 @@ from harness import Envoy, Upstream, platforms
 from harness.authentication import Accounts
 from harness.configs import example_config
 from harness.fleet import Fleet
-from harness.redis_servers import RedisServer
+from harness.gateway import module_server
+from harness.pool import Pool
+from harness.redis_servers import RedisServer, reserve_port
 from harness.services import Services, running_services
 from harness.stores import SHARED_DATA, Store
 
@@ -52,9 +54,10 @@ def shared_data() -> Store:
 
 
 @pytest.fixture(scope="session")
-def redis() -> Iterator[Store]:
+def redis(pool: Pool) -> Iterator[Store]:
     """A healthy server that tests share. One that breaks its server starts its own."""
     with RedisServer() as server:
+        pool.lasting_ports.add(server.port)
         yield server.store()
 
 
@@ -70,9 +73,18 @@ def namespace() -> str:
     return f"t{uuid.uuid4().hex[:12]}"
 
 
+@pytest.fixture(scope="session")
+def upstream_port(pool: Pool) -> Iterator[int]:
+    """Each file's upstream has this port, so that an Envoy can serve one file after another."""
+    with reserve_port() as holder:
+        port = holder.getsockname()[1]
+        pool.lasting_ports.add(port)
+        yield port
+
+
 @pytest.fixture(scope="module")
-def module_upstream() -> Iterator[Upstream]:
-    with Upstream() as server:
+def module_upstream(upstream_port: int) -> Iterator[Upstream]:
+    with Upstream(upstream_port) as server:
         yield server
 
 
@@ -95,39 +107,29 @@ def services(module_services: Services) -> Services:
     return module_services
 
 
+@pytest.fixture(scope="session")
+def pool() -> Iterator[Pool]:
+    with closing(Pool()) as envoys:
+        envoys.lasting_ports.add(module_server().port)
+        yield envoys
+
+
 @pytest.fixture(scope="module")
-def running() -> Iterator[dict[str, Envoy]]:
-    """The Envoys that a file's tests share, by their options."""
-    envoys: dict[str, Envoy] = {}
-    yield envoys
-    with ExitStack() as stack:
-        for envoy in envoys.values():
-            stack.push(envoy)
+def module_pool(pool: Pool) -> Iterator[Pool]:
+    yield pool
+    pool.end_file()
 
 
 @pytest.fixture
-def proxy(
-    running: dict[str, Envoy], upstream: Upstream, store: Store, namespace: str
-) -> Iterator[StartEnvoy]:
+def proxy(module_pool: Pool, upstream: Upstream, store: Store, namespace: str) -> Iterator[StartEnvoy]:
     """`proxy(config, **setup)`: an Envoy before `upstream`, on `store`, in this test's own namespace.
 
-    A file's tests share one process for each set-up, so a second call with the same set-up is a reload.
+    A second call with the same set-up is a reload. Other tests have used the process before.
     """
-
-    def configure(config: Mapping[str, Any], **options: Any) -> Envoy:
-        config, options = store.configure(config, namespace), store.set_up(options)
-        key = repr(sorted(options.items()))
-        if key in running:
-            running[key].reload(config)
-        else:
-            running[key] = Envoy(config, upstream.port, **options)
-        return running[key]
-
-    yield configure
-    with ExitStack() as stack:
-        for envoy in running.values():
-            stack.callback(envoy.forget_log)
-            stack.callback(envoy.check_health)
+    yield lambda config, **options: module_pool.lend(
+        store.configure(config, namespace), upstream.port, store.set_up(options)
+    )
+    module_pool.end_test()
 
 
 @pytest.fixture
@@ -157,9 +159,10 @@ def two_proxies(
     return configure
 
 
-@pytest.fixture(scope="module")
-def accounts() -> Iterator[Accounts]:
+@pytest.fixture(scope="session")
+def accounts(pool: Pool) -> Iterator[Accounts]:
     with Accounts() as service:
+        pool.lasting_ports.add(service.port)
         yield service
 
 

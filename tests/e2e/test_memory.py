@@ -109,7 +109,7 @@ def test_under_pressure_the_oldest_answers_go_and_their_keys_stay(start_envoy, u
     assert upstream.count() == 200
 
 
-@pytest.mark.load
+@pytest.mark.slow
 def test_expired_records_are_swept_with_no_traffic(start_envoy, upstream):
     upstream.script(Reply(size=64 * 1024))
     api = start_envoy(keyed(ttl="10s") | {"store": {"max_memory": "8MiB"}})

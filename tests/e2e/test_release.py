@@ -13,7 +13,7 @@ from harness import ROOT, Client, envoy_binary
 from harness.demo import TOUR, free_ports, terminal
 
 # These build everything afresh.
-pytestmark = [pytest.mark.load, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 
 def run(*command, cwd=None):

@@ -70,6 +70,14 @@ class Envoy(Client):
     def pid(self) -> int:
         return self._process.pid
 
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def reloads(self) -> int:
+        return self._generation - 1
+
     def kill(self) -> None:
         """Ends the process at once, as a crash would."""
         self.killed = True
@@ -119,23 +127,22 @@ class Envoy(Client):
 
     def log(self) -> str:
         """Envoy's log and access log since the start or `forget_log`. Access lines lag by some 20 ms."""
-        return self._whole_log()[self._log_start :]
+        with (self._directory / "log").open("rb") as file:
+            file.seek(self._log_start)
+            return file.read().decode(errors="replace")
 
     def wait_for_log(self, pattern: str) -> re.Match[str]:
         return eventually(lambda: re.search(pattern, self.log()), f"{pattern!r} in Envoy's log")
 
     def forget_log(self) -> None:
-        self._log_start = len(self._whole_log())
+        self._log_start = (self._directory / "log").stat().st_size
 
     def check_health(self) -> None:
         """Fails if the module trapped or Envoy died."""
         log = self.log()
         if trap := _TRAP.search(log):
             raise AssertionError(f"the module trapped:\n{log[trap.start() :][:4000]}")
-        assert self.killed or self._process.poll() is None, f"Envoy died:\n{log[-4000:]}"
-
-    def _whole_log(self) -> str:
-        return (self._directory / "log").read_text(errors="replace")
+        assert self.killed or self.is_running, f"Envoy died:\n{log[-4000:]}"
 
     def _write_listener(self, bootstrap: Bootstrap) -> None:
         self._generation += 1

@@ -59,7 +59,7 @@ _INJECTOR = http_filter(
 
 
 @functools.cache
-def _module_server() -> Upstream:
+def module_server() -> Upstream:
     """The controller's server of pulled modules. It lasts as long as the tests do."""
     return Upstream().__enter__()
 
@@ -141,7 +141,7 @@ class Gateway:
 
     def _serve(self, image: str) -> Json:
         module = self.images[image].read_bytes()
-        digest, server = hashlib.sha256(module).hexdigest(), _module_server()
+        digest, server = hashlib.sha256(module).hexdigest(), module_server()
         server.script(Reply(body=module), path=f"/{digest}.wasm")
         uri = f"http://127.0.0.1:{server.port}/{digest}.wasm"
         source = {"uri": uri, "cluster": "wasm_cluster", "timeout": "30s"}
@@ -183,7 +183,7 @@ def _patch_listener(listener: Json, patches: list[Json]) -> None:
 def _set_defaults(bootstrap: Bootstrap) -> None:
     """Those of the controller, and an HTTPRoute with `retry: {codes: [503]}` and a rate limit."""
     bootstrap.connection_manager |= {"normalize_path": True, "merge_slashes": True}
-    bootstrap.point("wasm_cluster", _module_server().port)
+    bootstrap.point("wasm_cluster", module_server().port)
     secret = {"name": "credential", "generic_secret": {"secret": {"inline_string": "from the gateway"}}}
     bootstrap.document["static_resources"]["secrets"] = [secret]
 
