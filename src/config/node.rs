@@ -75,7 +75,7 @@ impl Node<'_> {
             "Condition" => r#"{"plan": "team"}, or a list of such"#,
             "ResetSpec" => r#"{"limit": "logins", "on": [303]}, or a limit's name"#,
             "BanSpec" => r#"{"after": 50, "within": "10m", "for": "1h"}"#,
-            "ReportSpec" => r#"{"upstream_header": "Onceward-Decision"}"#,
+            "ReportSpec" => r#"{"attributes": ["org"]}, or {}"#,
             "IdempotencySpec" => r#"{"scope": ["bearer"]} or {"enabled": false}"#,
             "KeySpec" => r#"{"min_length": 8}; the key's header is named in `header`"#,
             "DetachSpec" => r#"{"timeout": "1m"}, or true or false"#,
