@@ -21,10 +21,10 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 # By default the linker pads every index to five bytes. At opt-level "s", LLVM inlines too little for
-# a request's path of small functions: this threshold is as high as a module of 1.2 MB allows.
+# a request's path of small functions: these thresholds are as high as a module of 1.2 MB allows.
 build: ## Build the module, dist/onceward.wasm
 	$(CARGO) rustc --locked --release $(WASM) --crate-type cdylib -- \
-		-C link-arg=--compress-relocations -C llvm-args=-inline-threshold=100
+		-C link-arg=--compress-relocations -C llvm-args=-inline-threshold=100 -C llvm-args=-inlinehint-threshold=100
 	mkdir -p dist
 	scripts/shrink-module "$${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/release/onceward.wasm" dist/onceward.wasm
 
