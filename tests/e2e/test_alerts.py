@@ -130,6 +130,11 @@ def test_an_alert_fires_on_its_trouble_and_on_nothing_less(assert_fires, alert):
         assert_fires(case)
 
 
+def test_each_alert_points_at_its_entry_in_the_runbook():
+    for rule in yaml.safe_load(RULES.read_text())["groups"][0]["rules"]:
+        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
+
+
 def scrape(envoy):
     return dict(re.findall(r"^(onceward_\S+) (\S+)$", envoy.admin("/stats/prometheus"), re.M))
 

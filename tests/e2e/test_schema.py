@@ -10,7 +10,7 @@ from harness import ROOT
 from harness.command import COMMAND
 
 SCHEMA = ROOT / "envoy/onceward.schema.json"
-CONFIGS = sorted(set(ROOT.glob("envoy/**/*.json")) - {SCHEMA})
+CONFIGS = sorted(set(ROOT.glob("envoy/**/*.json")) - {SCHEMA, ROOT / "envoy/dashboard.json"})
 LIMIT = {"name": "a", "quota": 5, "window": "1m"}
 
 
