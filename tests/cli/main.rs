@@ -18,7 +18,14 @@ struct Outcome {
 
 /// Runs the command in the checkout. `arguments` are split at spaces, and `input` is the file `-`.
 fn onceward(arguments: &str, input: impl AsRef<[u8]>) -> Outcome {
+    onceward_with(&[], arguments, input)
+}
+
+/// As `onceward`, with these environment variables.
+fn onceward_with(variables: &[(&str, &str)], arguments: &str, input: impl AsRef<[u8]>) -> Outcome {
     let mut child = Command::new(env!("CARGO_BIN_EXE_onceward"))
+        .env_remove("ONCEWARD_TOKEN")
+        .envs(variables.iter().copied())
         .args(arguments.split_whitespace())
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .stdin(Stdio::piped())

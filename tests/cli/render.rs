@@ -1,5 +1,8 @@
 //! What is rendered for which config. tests/e2e runs the results in Envoy.
 
+mod door;
+mod watch;
+
 use std::path::Path;
 use std::{env, fs};
 
@@ -222,6 +225,14 @@ fn the_routes_timeout_is_envoys_own_unless_a_flag_sets_it() {
             "{flag}"
         );
     }
+}
+
+#[test]
+fn a_yaml_config_is_printed_as_the_json_that_the_filter_reads() {
+    let output =
+        onceward("render config -", "idempotency:\n  scope: [bearer]\n  detach: true\n").output();
+    let read = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
+    assert_eq!(read(&output), read(RELAYED));
 }
 
 #[test]

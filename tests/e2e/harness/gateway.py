@@ -74,9 +74,11 @@ class Gateway:
     images: Mapping[str, Path] = field(default_factory=lambda: {IMAGE: MODULE})
     # False for a Kubernetes that drops image volumes.
     has_image_volumes: bool = True
+    # More flags for `render gateway`.
+    flags: tuple[str, ...] = ()
 
     def __call__(self, bootstrap: Bootstrap) -> None:
-        manifests = render("gateway", *render_arguments(bootstrap), *GATEWAY_FLAGS)
+        manifests = render("gateway", *render_arguments(bootstrap), *GATEWAY_FLAGS, *self.flags)
         with spare_wiring(bootstrap):
             bootstrap.clusters += self.translate(bootstrap, resources(manifests))
 
@@ -98,6 +100,7 @@ class Gateway:
             is_merged = self.class_proxy.get("mergeGateways")
             if policy["targetRef"]["kind"] == ("GatewayClass" if is_merged else "Gateway"):
                 _patch_listener(bootstrap.listener, policy["jsonPatches"])
+                bootstrap.listeners += _added_listeners(policy["jsonPatches"])
         self._mount_module(bootstrap.document, proxy)
         return []
 
@@ -178,6 +181,13 @@ def _patch_listener(listener: Json, patches: list[Json]) -> None:
         items = (item for holder in _objects(listener) for item in holder.get(form[1], []))
         for target in [item[form[3]] for item in items if item["name"] == form[2]]:
             target[operation["path"].removeprefix("/")] = copy.deepcopy(operation["value"])
+
+
+def _added_listeners(patches: list[Json]) -> list[Json]:
+    """An `add` with no path adds its value as a whole resource."""
+    operations = (it["operation"] for it in patches if it["type"].endswith(".Listener"))
+    whole = (it for it in operations if it["op"] == "add" and not (it.get("path") or it.get("jsonPath")))
+    return [copy.deepcopy(operation["value"]) for operation in whole]
 
 
 def _set_defaults(bootstrap: Bootstrap) -> None:

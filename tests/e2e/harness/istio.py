@@ -76,7 +76,9 @@ class Istio:
             [router] = (item["typed_config"] for item in manager["http_filters"] if item["name"] == ROUTER)
             self._deliver(router.get("upstream_http_filters", []), added("EXTENSION_CONFIG"))
         for listener in added("LISTENER"):
-            self._deliver(listener["filter_chains"][0]["filters"], added("EXTENSION_CONFIG"))
+            filters = listener["filter_chains"][0]["filters"]
+            http_filters = filters[-1]["typed_config"].get("http_filters", [])
+            self._deliver([*filters, *http_filters], added("EXTENSION_CONFIG"))
             bootstrap.listeners.append(listener)
         return added("CLUSTER")
 

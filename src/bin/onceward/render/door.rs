@@ -53,9 +53,9 @@ fn hash_of_token() -> Result<String, String> {
     if token.is_empty() {
         return Err(NO_TOKEN.into());
     }
-    if !token.iter().all(u8::is_ascii_graphic) {
+    if !token.iter().all(|byte| byte.is_ascii_graphic() && *byte != b',') {
         return Err(format!(
-            "{TOKEN_VARIABLE} travels in a header, so it must be printable ASCII with no spaces"
+            "{TOKEN_VARIABLE} must be the token alone: ASCII, with no space and no comma"
         ));
     }
     Ok(Sha256::digest(token).iter().map(|byte| format!("{byte:02x}")).collect())
