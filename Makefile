@@ -33,12 +33,12 @@ command: ## Build the command, dist/onceward
 	mkdir -p dist
 	install "$${CARGO_TARGET_DIR:-target}/debug/onceward" dist/
 
-run: build command ## Try it in Envoy. Takes CONFIG, UPSTREAM, STORE=redis, PORT and ADMIN_PORT
+run: build command ## Try it in Envoy. Takes CONFIG, UPSTREAM, STORE=redis, PORT, ADMIN_PORT and OPERATOR_PORT
 	@envoy=$$(scripts/install-envoy) && exec python3 scripts/run.py \
 		--envoy "$$envoy" --command dist/onceward --module dist/onceward.wasm \
 		$(if $(CONFIG),--config "$(CONFIG)") $(if $(UPSTREAM),--upstream "$(UPSTREAM)") \
 		$(if $(STORE),--store "$(STORE)") $(if $(PORT),--port "$(PORT)") \
-		$(if $(ADMIN_PORT),--admin-port "$(ADMIN_PORT)")
+		$(if $(ADMIN_PORT),--admin-port "$(ADMIN_PORT)") $(if $(OPERATOR_PORT),--operator-port "$(OPERATOR_PORT)")
 
 dist: build ## Pack the release archive and the OCI image into dist/
 	$(CARGO) build --locked --release --bin onceward
@@ -67,6 +67,7 @@ test-smoke: venv ## Run a few requests through real Envoy, on a module that buil
 test-e2e: build command venv clients ## Run the end-to-end tests in real Envoy
 	scripts/install-tools wrk redis-server skopeo docker-registry h2load=nghttp2-client curl openssl javac=default-jdk-headless
 	scripts/install-promtool
+	scripts/install-promtool prometheus
 	$(MAKE) --no-print-directory --jobs 2 e2e-each-version e2e-slow
 	$(ON_FIRST_ENVOY) $(PYTEST) -s -m load
 

@@ -4,6 +4,8 @@ import argparse
 import base64
 import json
 import os
+import secrets
+import shlex
 import shutil
 import signal
 import socket
@@ -12,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 DEMOS = {"memory": ROOT / "envoy/onceward.json", "redis": ROOT / "envoy/onceward-redis.json"}
 HOST = "127.0.0.1"
+# Where the `key` and `limit` commands look for the door.
+USUAL_DOOR = 9902
 START_SECONDS = 60
 ENVOY_FLAGS = [
     *("--disable-hot-restart", "--concurrency", "2"),
@@ -46,12 +50,23 @@ Try these in another terminal:
 
   # Five requests a minute: the last of these gets 429.
   for i in 1 2 3 4; do pay {last}/payments; done
+
+  # Look up the first key and the budget, at the operator's door.
+  {export}
+  {command} key show one --with bearer=alice{at}
+  {command} limit show per_caller --with bearer=alice{at}
 """
 
 OWN_TOUR = """\
 Send your requests there. To see which rules a request meets:
 
   {command} explain {config} POST /your/path
+
+To look up a key or a budget at the operator's door:
+
+  {export}
+  {command} key show KEY --with ATTRIBUTE=VALUE --request 'POST /your/path'{at}
+  {command} limit show NAME --with ATTRIBUTE=VALUE{at}
 """
 
 
@@ -65,18 +80,36 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--store", choices=DEMOS, default="memory")
     parser.add_argument("--port", type=int, default=10000)
     parser.add_argument("--admin-port", type=int, default=9901)
+    parser.add_argument("--operator-port", type=int)
     return parser.parse_args()
 
 
-def reserve(port: int, setting: str) -> int:
+def probe_port(port: int) -> int:
     """Returns the port, or any free one for 0. Envoy itself would share a busy port with another Envoy."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((HOST, port))
-        except (OSError, OverflowError) as error:
-            sys.exit(f"Cannot listen on port {port}: {error}. Choose another with `make run {setting}=...`.")
+        probe.bind((HOST, port))
         return int(probe.getsockname()[1])
+
+
+def reserve(port: int, setting: str) -> int:
+    try:
+        return probe_port(port)
+    except (OSError, OverflowError) as error:
+        sys.exit(f"Cannot listen on port {port}: {error}. Choose another with `make run {setting}=...`.")
+
+
+def reserve_door(chosen: int | None, ports: list[int], admin_ports: list[int]) -> int:
+    """The chosen port, or else the first free one after the admin ports."""
+    taken = {*ports, *admin_ports}
+    if chosen in taken:
+        sys.exit("OPERATOR_PORT overlaps with PORT or ADMIN_PORT.")
+    if chosen is not None:
+        return reserve(chosen, "OPERATOR_PORT")
+    for port in sorted({admin_ports[-1] + n for n in range(1, 20)} - taken):
+        with suppress(OSError, OverflowError):
+            return probe_port(port)
+    return probe_port(0)
 
 
 def accepts_connections(port: int) -> bool:
@@ -124,7 +157,7 @@ class Servers(ExitStack):
 def start_redis(servers: Servers) -> int:
     if not (shutil.which("valkey-server") or shutil.which("redis-server")):
         subprocess.run([ROOT / "scripts/install-tools", "redis-server"], check=True)
-    port = reserve(0, "")
+    port = probe_port(0)
     settings = {"bind": HOST, "port": port, "dir": servers.directory, "save": "", "logfile": "redis.log"}
     command = [shutil.which("valkey-server") or "redis-server"]
     for name, value in settings.items():
@@ -141,53 +174,109 @@ def make_missing_keys(store: Any) -> None:
             print(f"{name} is not set, so this run uses a random key.")
 
 
-def start_envoy(
-    servers: Servers, arguments: argparse.Namespace, config: Any, flags: list[str], n: int
-) -> None:
-    port, admin_port = arguments.port + n, arguments.admin_port + n
-    render = [arguments.command, "render", "envoy", "-", "--quiet", "--module", arguments.module, *flags]
-    # Envoy's default would cut any stream at 15 s. Its idle timeout still ends one that stalls.
-    render += ["--route-timeout", "0"]
-    render += ["--listen", f"{HOST}:{port}", "--admin", f"{HOST}:{admin_port}"]
-    bootstrap = servers.directory / f"envoy-{port}.yaml"
-    with bootstrap.open("wb") as output:
-        subprocess.run(render, input=json.dumps(config, indent=2).encode(), stdout=output, check=True)
+def make_token() -> str:
+    """Leaves a token in the environment, for `render`. Returns the shell line that shares it."""
+    if os.environ.get("ONCEWARD_TOKEN", "").strip():
+        return "# Set ONCEWARD_TOKEN as it is set for `make run`."
+    os.environ["ONCEWARD_TOKEN"] = secrets.token_hex(16)
+    return f"export ONCEWARD_TOKEN={os.environ['ONCEWARD_TOKEN']}"
 
-    command = [arguments.envoy, "--config-path", str(bootstrap), *ENVOY_FLAGS]
+
+def read_config(arguments: argparse.Namespace, file: str) -> Any:
+    """The config as this run uses it. The command reads the file, which may be YAML."""
+    subprocess.run([arguments.command, "check", file], check=True)
+    config = json.loads(subprocess.check_output([arguments.command, "render", "config", file, "--quiet"]))
+    # This door opens to this run's token.
+    config.pop("operator", None)
+    store = config.get("store") or {}
+    if arguments.store == "redis" and not store.get("redis"):
+        config["store"] = store | json.loads(DEMOS["redis"].read_bytes())["store"]
+    return config
+
+
+def render_command(arguments: argparse.Namespace, port: int, admin_port: int, directory: Path) -> list[str]:
+    command = [arguments.command, "render", "envoy", "-", "--quiet", "--module", arguments.module]
+    # Envoy's default would cut any stream at 15 s. Its idle timeout still ends one that stalls.
+    command += ["--route-timeout", "0", "--watch", str(directory / str(port))]
+    command += ["--listen", f"{HOST}:{port}", "--admin", f"{HOST}:{admin_port}"]
+    if arguments.upstream:
+        command += ["--upstream", arguments.upstream]
+    return command
+
+
+def render(command: list[str], config: Any) -> bytes:
+    """Returns the bootstrap. An Envoy that is running takes the config at once."""
+    return subprocess.check_output(command, input=json.dumps(config, indent=2).encode())
+
+
+def start_envoy(servers: Servers, envoy: str, bootstrap: bytes, admin_port: int) -> None:
+    file = servers.directory / f"envoy-{admin_port}.yaml"
+    file.write_bytes(bootstrap)
+    command = [envoy, "--config-path", str(file), *ENVOY_FLAGS]
     servers.start("Envoy", command, lambda: envoy_is_ready(admin_port))
 
 
-def serve(arguments: argparse.Namespace) -> None:
-    two_proxies = arguments.store == "redis"
-    file = arguments.config or os.path.relpath(DEMOS[arguments.store])
-    subprocess.run([arguments.command, "check", file], check=True)
-    config = json.loads(Path(file).read_bytes())
-    store = config.get("store") or {}
-    if two_proxies and not store.get("redis"):
-        store = config["store"] = store | json.loads(DEMOS["redis"].read_bytes())["store"]
+def contents(file: str) -> bytes | None:
+    """None while an editor has moved the file away."""
+    with suppress(OSError):
+        return Path(file).read_bytes()
+    return None
 
-    proxies = range(2 if two_proxies else 1)
-    urls = [f"http://{HOST}:{reserve(arguments.port + n, 'PORT')}" for n in proxies]
-    admins = [f"http://{HOST}:{reserve(arguments.admin_port + n, 'ADMIN_PORT')}" for n in proxies]
-    if set(urls) & set(admins):
+
+def apply_edit(arguments: argparse.Namespace, file: str, renders: list[list[str]]) -> None:
+    try:
+        config = read_config(arguments, file)
+        for command in renders:
+            render(command, config)
+    except subprocess.CalledProcessError:
+        print("The old config keeps running. Fix the edit, or start `make run` again.", flush=True)
+    else:
+        print(f"Applied the edit of {file}.", flush=True)
+
+
+def serve(arguments: argparse.Namespace) -> None:
+    file = arguments.config or os.path.relpath(DEMOS[arguments.store])
+    applied = contents(file)
+    config = read_config(arguments, file)
+    store = config.get("store") or {}
+
+    proxies = range(2 if arguments.store == "redis" else 1)
+    ports = [reserve(arguments.port + n, "PORT") for n in proxies]
+    admin_ports = [reserve(arguments.admin_port + n, "ADMIN_PORT") for n in proxies]
+    if set(ports) & set(admin_ports):
         sys.exit("PORT and ADMIN_PORT overlap. With STORE=redis each also takes the port after it.")
+    door = reserve_door(arguments.operator_port, ports, admin_ports)
+    export = make_token()
 
     with Servers() as servers:
-        flags = ["--upstream", arguments.upstream] if arguments.upstream else []
+        renders = [render_command(arguments, ports[n], admin_ports[n], servers.directory) for n in proxies]
+        # Two Envoys share their store, so one door serves both.
+        renders[0] += ["--operator", f"{HOST}:{door}"]
         if store.get("redis"):
-            flags += ["--redis", f"{HOST}:{start_redis(servers)}"]
-            print(f"\nRedis is on {flags[-1]}.")
+            redis = f"{HOST}:{start_redis(servers)}"
+            renders = [[*command, "--redis", redis] for command in renders]
+            print(f"\nRedis is on {redis}.")
         make_missing_keys(store)
-        for n in proxies:
-            start_envoy(servers, arguments, config, flags, n)
+        for command, admin_port in zip(renders, admin_ports, strict=True):
+            start_envoy(servers, arguments.envoy, render(command, config), admin_port)
 
+        urls = [f"http://{HOST}:{port}" for port in ports]
         print(f"\nOnceward is on {' and '.join(urls)}, in front of {arguments.upstream or 'a demo service'}.")
-        print(f"Metrics: {admins[0]}/stats/prometheus?filter=wasmcustom")
+        print(f"Metrics: http://{HOST}:{admin_ports[0]}/stats/prometheus?filter=wasmcustom")
+        print(f"The operator's door: http://{HOST}:{door}")
+        print(f"An edit of {file} applies when you save it.")
         tour = OWN_TOUR if arguments.config or arguments.upstream else TOUR
-        print(tour.format(first=urls[0], last=urls[-1], command=arguments.command, config=file))
+        at = "" if door == USUAL_DOOR else f" --at http://{HOST}:{door}"
+        words = {"command": shlex.quote(arguments.command), "config": shlex.quote(file)}
+        print(tour.format(first=urls[0], last=urls[-1], export=export, at=at, **words))
         print("Ctrl-C stops it. Requests appear below.\n", flush=True)
         while True:
+            before = contents(file)
             servers.watch()
+            # The same text twice, so that a file which is still being written is left alone.
+            if before not in (None, applied) and before == contents(file):
+                applied = before
+                apply_edit(arguments, file, renders)
 
 
 def main() -> None:

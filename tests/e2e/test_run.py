@@ -9,9 +9,10 @@ import psutil
 import pytest
 import redis
 
-from harness import MODULE, ROOT, Client, envoy_binary
+from harness import MODULE, ROOT, Client, becomes, envoy_binary
 from harness.command import COMMAND
 from harness.demo import TOUR, free_ports, terminal
+from harness.rendered import TOKEN, ask_door
 
 # The demo's timeouts are a user's, too short for a machine that other tests keep busy.
 pytestmark = pytest.mark.load
@@ -22,7 +23,7 @@ CONFIG = {"limits": [{"name": "few", "quota": 2, "window": "1h", "by": []}]}
 
 @pytest.fixture
 def port():
-    return free_ports(4)
+    return free_ports(5)
 
 
 def run(port, *flags):
@@ -73,10 +74,32 @@ def test_a_config_that_encrypts_gets_a_throwaway_key_that_both_envoys_share(port
             assert [server.hexists(key, "sealed") for key in server.scan_iter(_type="hash")] == [True]
 
 
-@pytest.mark.parametrize(("offset", "setting"), [(0, "PORT"), (2, "ADMIN_PORT")])
+def test_a_yaml_config_is_applied_as_it_is_saved_and_the_door_moves_off_a_busy_port(
+    port, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ONCEWARD_TOKEN", TOKEN)
+    text = "limits:\n- {name: few, quota: 2, window: 1h, by: []}  # A comment.\n"
+    (file := tmp_path / "my.yaml").write_text(f"{text}operator: {{token_sha256: {'a' * 64}}}\n")
+    with socket.create_server(("127.0.0.1", port + 3)), run(port, "--config", file) as screen:
+        screen.wait_for(READY)
+        assert f"--at http://127.0.0.1:{port + 4}" in screen.text()
+        assert TOKEN not in screen.text()
+        assert Client(port).statuses(3) == [200, 200, 429]
+
+        file.write_text(text.replace("window", "widnow"))
+        screen.wait_for("The old config keeps running")
+        assert Client(port).get().status == 429
+
+        file.write_text(text.replace("2", "9"))
+        becomes(lambda: ask_door(port + 4, "limit", "show", "few")["remaining"], 7)
+        becomes(lambda: Client(port).get().status, 200)
+
+
+@pytest.mark.parametrize(("offset", "setting"), [(0, "PORT"), (2, "ADMIN_PORT"), (4, "OPERATOR_PORT")])
 def test_a_busy_port_is_named_with_the_way_to_choose_another(port, offset, setting):
     # Envoy sets SO_REUSEPORT too, and left to itself would quietly share the port.
-    with socket.create_server(("127.0.0.1", port + offset), reuse_port=True), run(port) as screen:
+    busy = socket.create_server(("127.0.0.1", port + offset), reuse_port=True)
+    with busy, run(port, "--operator-port", port + 4) as screen:
         assert screen.process.wait(60) == 1
         assert f"Cannot listen on port {port + offset}" in screen.text()
         assert f"make run {setting}=" in screen.text()

@@ -29,6 +29,7 @@ def free_ports(count: int) -> int:
 class Terminal:
     process: subprocess.Popen[bytes]
     _screen: Path
+    _cwd: Path | None
 
     def text(self) -> str:
         return self._screen.read_text(errors="replace")
@@ -44,7 +45,9 @@ class Terminal:
     def follow_tour(self) -> list[tuple[int, bool]]:
         """Pastes the printed commands into a shell: each answer's status, and whether it was a replay."""
         tour = self.text().partition("another terminal:")[2].partition("Ctrl-C")[0]
-        printed = subprocess.check_output(["bash", "-c", tour], text=True)
+        printed = subprocess.check_output(["bash", "-c", tour], text=True, cwd=self._cwd)
+        # What the door says of the first key and of the budget.
+        assert re.search(r"^state +done$.*^remaining +0$", printed, re.M | re.S), printed
         answers = re.split(r"^HTTP/1.1 ", printed, flags=re.M)[1:]
         return [(int(answer[:3]), "idempotent-replayed: true" in answer) for answer in answers]
 
@@ -55,7 +58,7 @@ def terminal(command: Sequence[object], cwd: Path | None = None) -> Iterator[Ter
         arguments = [str(part) for part in command]
         process = subprocess.Popen(arguments, cwd=cwd, stdout=screen, stderr=screen, start_new_session=True)
         try:
-            yield Terminal(process, Path(screen.name))
+            yield Terminal(process, Path(screen.name), cwd)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
