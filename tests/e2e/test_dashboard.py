@@ -18,6 +18,9 @@ VARIABLES = {variable["name"]: variable for variable in DASHBOARD["templating"][
 
 
 class Prometheus(Client):
+    # The time at which queries are evaluated. Empty for now.
+    time = ""
+
     def api(self, path, **parameters):
         response = self.get(f"/api/v1/{path}?{urlencode(parameters)}")
         assert response.status == 200, response.body
@@ -27,7 +30,7 @@ class Prometheus(Client):
         """Fills in the variables as Grafana does."""
         for name, value in {"$config": config, "$__rate_interval": "5m", "$__range": "1h"}.items():
             expression = expression.replace(name, value)
-        return self.api("query", query=expression)["result"]
+        return self.api("query", query=expression, time=self.time)["result"]
 
     def shown(self, title):
         """A panel's values by their legends."""
@@ -57,12 +60,16 @@ def prometheus(tmp_path_factory):
         demo.running(json.loads((ROOT / "envoy/onceward.json").read_text()), directory),
     ):
         screen.wait_for("ready to receive web requests")
-        # A rate needs a sample from before the traffic.
-        eventually(lambda: server.query("onceward_route_requests_total"), "the first scrape")
+        # A rate needs a sample from before the traffic. Envoy shows a histogram last.
+        eventually(lambda: server.query("onceward_store_latency_ms_count"), "the first scrape")
         assert demo.statuses(2, "POST", key="one", bearer="ann") == [200, 200]
         assert demo.statuses(2, "POST", "/lost", key="two", bearer="ann") == [504, 410]
         assert demo.statuses(6, bearer="bob")[-1] == 429
         becomes(lambda: [it["value"][1] for it in server.query("sum(onceward_route_requests_total)")], ["10"])
+        # On a busy machine a scrape may time out and leave a gap. So the tests look at one that succeeded.
+        now = server.api("query", query="time()")["result"][1]
+        [scrape] = eventually(lambda: server.query(f"timestamp(onceward_store_bytes) > {now}"), "a scrape")
+        server.time = scrape["value"][1]
         yield server
 
 
@@ -71,7 +78,8 @@ def test_every_query_returns_data_for_its_config_and_none_for_another(prometheus
     for target in PANELS[title]["targets"]:
         expression = target["expr"]
         assert "vector(" not in expression
-        found = eventually(lambda expression=expression: prometheus.query(expression, "default"), expression)
+        found = prometheus.query(expression, "default")
+        assert found, expression
         assert all(math.isfinite(float(series["value"][1])) for series in found)
         assert prometheus.query(expression, "another") == []
     assert prometheus.shown(title)
@@ -80,9 +88,9 @@ def test_every_query_returns_data_for_its_config_and_none_for_another(prometheus
 def test_the_panels_show_the_traffic(prometheus):
     outcomes = {"allowed", "replayed", "rate-limited", "idempotency-outcome-unknown"}
     assert set(prometheus.shown("Requests by outcome")) == outcomes
-    becomes(lambda: prometheus.shown("Share refused"), {"default: per_caller": pytest.approx(1 / 8)})
+    assert prometheus.shown("Share refused") == {"default: per_caller": pytest.approx(1 / 8)}
     for title in ("Repeats prevented", "Refused by a limit", "Unknown outcomes"):
-        eventually(lambda title=title: prometheus.shown(title)[title] > 0, title)
+        assert prometheus.shown(title)[title] > 0
     assert prometheus.shown("Store failures") == {"Store failures": 0}
     assert set(prometheus.shown("In flight")) == {"default: other", "default: other, detached"}
     pools = {"default: keys", "default: responses", "default: limit per_caller"}
