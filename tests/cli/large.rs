@@ -10,13 +10,18 @@ const COUNT: usize = 20_000;
 
 /// Checks a config that is written on one line, and returns the verdict.
 fn verdict(name: &str, config: Value) -> String {
+    output(r#"check "$1""#, name, config)
+}
+
+/// `arguments` are for the shell, in which `$1` is the config's file.
+fn output(arguments: &str, name: &str, config: Value) -> String {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR"));
     fs::write(directory.join(name), config.to_string()).unwrap();
     // Cargo gives a test no timeout. This one counts processor time, which a busy machine does not use up.
     let output = Command::new("sh")
         .args([
             "-c",
-            r#"ulimit -t 30 && exec "$0" check "$1""#,
+            &format!(r#"ulimit -t 30 && exec "$0" {arguments}"#),
             env!("CARGO_BIN_EXE_onceward"),
             name,
         ])
@@ -58,4 +63,11 @@ fn limits_that_a_route_skips_each_with_an_attribute_that_warns() {
     let routes = json!([{"match": "/health", "skip_limits": skipped}]);
     let config = json!({"attributes": attributes, "limits": limits, "routes": routes});
     assert_eq!(verdict("limits.json", config), format!("limits.json: ok, with {COUNT} warnings\n"));
+}
+
+#[test]
+fn routes_that_are_compared_with_themselves() {
+    let routes: Value = many(|n| json!({"match": format!("POST /v1/{{shop}}/things{n}")}));
+    let config = json!({"idempotency": {"scope": ["bearer"]}, "routes": routes});
+    assert!(output(r#"diff --json "$1" "$1""#, "same.json", config).contains("things19999"));
 }

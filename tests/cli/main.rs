@@ -1,11 +1,15 @@
 //! The `onceward` command, run as a user runs it.
 
 mod check;
+mod completions;
+mod diff;
 mod explain;
+mod for_scripts;
 mod large;
 mod refusals;
 mod render;
 mod warnings;
+mod yaml;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -44,6 +48,13 @@ fn onceward_with(variables: &[(&str, &str)], arguments: &str, input: impl AsRef<
     }
 }
 
+/// Writes a file that no other test has the name of, and returns its path from the checkout.
+fn file(name: &str, text: impl AsRef<[u8]>) -> String {
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::write(&path, text).unwrap();
+    path.strip_prefix(env!("CARGO_MANIFEST_DIR")).unwrap_or(&path).display().to_string()
+}
+
 impl Outcome {
     #[track_caller]
     fn output(self) -> String {
@@ -61,7 +72,8 @@ impl Outcome {
 #[test]
 fn every_flag_is_in_the_manual() {
     let manual = include_str!("../../docs/cli.md");
-    for command in ["check", "explain", "render envoy", "render istio", "render gateway", "schema"]
+    for command in
+        ["check", "explain", "diff", "render envoy", "render istio", "render gateway", "schema"]
     {
         let help = onceward(&format!("{command} --help"), "").output();
         for flag in help.split_whitespace().filter(|word| word.starts_with("--")) {

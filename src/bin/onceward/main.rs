@@ -2,6 +2,8 @@
 
 #![warn(unreachable_pub)]
 
+mod check;
+mod diff;
 mod explain;
 mod operate;
 mod output;
@@ -15,9 +17,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use onceward::config::{self, Config, Plugin};
+use clap::{CommandFactory, Parser, Subcommand};
+use onceward::config;
 
+use output::Format;
 use render::Platform;
 use source::Source;
 
@@ -25,7 +28,7 @@ use source::Source;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 done, 1 the config is refused, 2 bad arguments or an unreadable file."
+    after_help = "Exit status: 0 done, 1 the config is refused or a fault was found, 2 bad arguments or an unreadable file."
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -41,6 +44,8 @@ enum Command {
         /// Refuse a config that has warnings
         #[arg(long)]
         deny_warnings: bool,
+        #[command(flatten)]
+        format: Format,
     },
     /// Shows the route, limits and idempotency rules that a request would meet
     Explain {
@@ -51,7 +56,11 @@ enum Command {
         method: String,
         /// A whole URL, or a path
         url: explain::Url,
+        #[command(flatten)]
+        format: Format,
     },
+    /// Says what an edit of the config does to stored keys and counters
+    Diff(diff::Arguments),
     /// Prints a proxy configuration with all that a config needs wired in
     Render {
         #[command(subcommand)]
@@ -66,6 +75,8 @@ enum Command {
     Limit(Box<operate::LimitCommand>),
     /// Prints the JSON Schema of configs, for editors
     Schema,
+    /// Prints a script that completes this command in your shell
+    Completions { shell: clap_complete::Shell },
 }
 
 enum Failure {
@@ -106,54 +117,34 @@ fn print(output: &str, status: ExitCode) -> ExitCode {
 /// What the command prints on standard output.
 fn run(command: Command) -> Result<String, Failure> {
     match command {
-        Command::Check { file, deny_warnings } => check(&Source::read(&file)?, deny_warnings),
-        Command::Explain { file, method, url } => {
+        Command::Check { file, deny_warnings, format } => {
+            check::run(&Source::read(&file)?, deny_warnings, format)
+        }
+        Command::Explain { file, method, url, format } => {
             let source = Source::read(&file)?;
             let config = source.filter()?;
-            Ok(explain::explain(&source.parse(config::read)?, &config, &method, &url))
+            Ok(explain::explain(&source.parse(config::read)?, &config, &method, &url, format))
         }
+        Command::Diff(arguments) => diff::run(&arguments),
         Command::Render { platform, quiet } => {
             let source = Source::read(platform.file())?;
             let config = source.filter()?;
             let rendered =
                 render::render(&platform, source.text(), &config).map_err(Failure::Usage)?;
             if !quiet {
-                warn(&source, &config, Some(&platform))?;
+                check::warn(&source, &config, &platform)?;
             }
             Ok(rendered)
         }
         Command::Key(command) => command.run(),
         Command::Limit(command) => command.run(),
         Command::Schema => Ok(format!("{:#}\n", schema::schema())),
-    }
-}
-
-fn check(source: &Source, deny_warnings: bool) -> Result<String, Failure> {
-    let warnings = match source.parse(config::parse)? {
-        Plugin::Filter(config) => warn(source, &config, None)?,
-        Plugin::Helper(_) => 0,
-    };
-    let count = format!("{warnings} warning{}", if warnings == 1 { "" } else { "s" });
-    match warnings {
-        0 => Ok(format!("{}: ok\n", source.name)),
-        _ if deny_warnings => {
-            Err(Failure::Refused(format!("{}: refused for {count}", source.name)))
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "onceward", &mut script);
+            Ok(String::from_utf8_lossy(&script).into_owned())
         }
-        _ => Ok(format!("{}: ok, with {count}\n", source.name)),
     }
-}
-
-/// Prints a config's warnings and counts them.
-fn warn(source: &Source, config: &Config, platform: Option<&Platform>) -> Result<usize, Failure> {
-    let warnings = warnings::find(source.text(), &source.parse(config::read)?, config, platform);
-    let count = warnings.len();
-    if count > 0 {
-        print_to_stderr(&source.report("warning", warnings));
-        print_to_stderr(
-            "note: to accept a warning, list its [name] in the config's \"accept_warnings\"",
-        );
-    }
-    Ok(count)
 }
 
 /// Unlike `eprintln!`, this does not panic when a reader such as `head` has had enough.

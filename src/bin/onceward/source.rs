@@ -6,24 +6,44 @@ use std::path::Path;
 use std::{fs, io};
 
 use onceward::config::{self, Config, ConfigError, JsonPath, Plugin, Step};
+use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::warnings::Warning;
 use crate::{Failure, yaml};
 
 /// How many characters of a long line are shown on each side of the place.
 const EXCERPT: usize = 60;
 
+type Parse<T> = fn(&[u8]) -> Result<T, ConfigError>;
+
 pub(crate) struct Source {
     pub name: String,
     /// As they were written.
     bytes: Vec<u8>,
-    yaml: Option<Yaml>,
+    /// `None` for JSON.
+    yaml: Option<Result<Yaml, yaml::Error>>,
 }
 
 /// A config that was written in YAML.
 struct Yaml {
     document: yaml::Node,
     json: String,
+}
+
+/// An error or a warning, at its place in the file.
+#[derive(Serialize)]
+pub(crate) struct Message {
+    line: usize,
+    column: usize,
+    #[serde(skip)]
+    offset: usize,
+    /// `None` for the whole config, and for a fault of its syntax.
+    path: Option<String>,
+    message: String,
+    /// A warning's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<&'static str>,
 }
 
 impl Source {
@@ -36,113 +56,98 @@ impl Source {
         };
         let bytes =
             bytes.map_err(|error| Failure::Usage(format!("cannot read {name}: {error}")))?;
-        let mut source = Self { name, bytes, yaml: None };
-        if is_yaml(path, source.written()) {
-            source.yaml = Some(source.read_yaml()?);
-        }
-        Ok(source)
+        let text = config::text(&bytes).unwrap_or_default();
+        let yaml = is_yaml(path, text).then(|| Yaml::read(text));
+        Ok(Self { name, bytes, yaml })
     }
 
-    fn read_yaml(&self) -> Result<Yaml, Failure> {
-        let refuse = |place, message: &str| {
-            let offset = Lines::of(self.written()).offset(place);
-            let mut cursor = Cursor::new(self.written());
-            Failure::Refused(self.report_at(cursor.advance(offset), "error", message))
-        };
-        let document =
-            yaml::read(self.written()).map_err(|error| refuse(error.place, &error.message))?;
-        let top = document.place_of(&JsonPath::default());
-        if document.is_null() {
-            return Err(refuse(top, "the config is empty; the smallest one is {}"));
-        }
-        if !document.is_object() {
-            return Err(refuse(
-                top,
-                "the config must be one object, with fields such as `limits:`",
-            ));
-        }
-        let json = serde_json::to_string_pretty(&document).expect("every key is a string");
-        Ok(Yaml { document, json })
-    }
-
-    /// The config as JSON. Empty if the file is not text.
+    /// The config as JSON, once it has been parsed without a fault.
     pub(crate) fn text(&self) -> &str {
-        self.yaml.as_ref().map_or_else(|| self.written(), |yaml| &yaml.json)
+        match &self.yaml {
+            Some(Ok(yaml)) => &yaml.json,
+            _ => self.written(),
+        }
     }
 
+    /// Empty if the file is not text.
     fn written(&self) -> &str {
         config::text(&self.bytes).unwrap_or_default()
     }
 
-    pub(crate) fn parse<T>(
-        &self,
-        parse: fn(&[u8]) -> Result<T, ConfigError>,
-    ) -> Result<T, Failure> {
-        let json = self.yaml.as_ref().map_or(&self.bytes[..], |yaml| yaml.json.as_bytes());
-        parse(json).map_err(|error| {
-            Failure::Refused(match error.position {
-                Some((line, column)) => {
-                    let offset = offset_at(self.text(), line, column);
-                    self.report_at(
-                        Cursor::new(self.text()).advance(offset),
-                        "error",
-                        &error.message,
-                    )
-                }
-                None => self.report("error", [(error.path, error.message)]),
-            })
+    pub(crate) fn parse<T>(&self, parse: Parse<T>) -> Result<T, Failure> {
+        self.try_parse(parse).map_err(|error| self.refuse(error))
+    }
+
+    pub(crate) fn try_parse<T>(&self, parse: Parse<T>) -> Result<T, Message> {
+        let text = self.written();
+        let at = |offset, message| Cursor::new(text).advance(offset).say(None, message, None);
+        let json = match &self.yaml {
+            None => &self.bytes,
+            Some(Ok(yaml)) => yaml.json.as_bytes(),
+            Some(Err(error)) => {
+                return Err(at(Lines::of(text).offset(error.place), error.message.clone()));
+            }
+        };
+        parse(json).map_err(|error| match error.position {
+            Some((line, column)) => at(offset_at(text, line, column), error.message),
+            None => self.error(error.path, error.message),
         })
     }
 
-    /// The config, which must be the filter's and not a helper's.
+    /// The config, which must be the filter's and not a helper's or the door's.
     pub(crate) fn filter(&self) -> Result<Box<Config>, Failure> {
-        match self.parse(config::parse)? {
-            Plugin::Filter(config) => Ok(config),
-            Plugin::Helper(_) => {
-                let message =
-                    "this is a helper's config, which `render` writes by itself; give the filter's";
-                Err(Failure::Refused(
-                    self.report("error", [(JsonPath::default().key("role"), message.to_owned())]),
-                ))
+        let message = match self.parse(config::parse)? {
+            Plugin::Filter(config) if !config.is_door() => return Ok(config),
+            Plugin::Filter(_) => {
+                "this is the door's config, which `render --operator` writes by itself; give the filter's"
             }
+            Plugin::Helper(_) => {
+                "this is a helper's config, which `render` writes by itself; give the filter's"
+            }
+        };
+        Err(self.refuse(self.error(JsonPath::default().key("role"), message.to_owned())))
+    }
+
+    pub(crate) fn refuse(&self, error: Message) -> Failure {
+        Failure::Refused(self.show("error", &error))
+    }
+
+    fn error(&self, path: JsonPath, message: String) -> Message {
+        let offset = self.offsets()(&path);
+        Cursor::new(self.written()).advance(offset).say(Some(&path), message, None)
+    }
+
+    /// The warnings at their places, in the order of the text.
+    pub(crate) fn place(&self, warnings: Vec<Warning>) -> Vec<Message> {
+        let mut offset_of = self.offsets();
+        let mut placed: Vec<_> = warnings.into_iter().map(|it| (offset_of(&it.at), it)).collect();
+        placed.sort_by_key(|(offset, _)| *offset);
+        let mut cursor = Cursor::new(self.written());
+        let say = |(offset, it): (usize, Warning)| {
+            cursor.advance(offset).say(Some(&it.at), it.message, Some(it.name))
+        };
+        placed.into_iter().map(say).collect()
+    }
+
+    /// Finds where each path was written.
+    fn offsets(&self) -> impl FnMut(&JsonPath) -> usize {
+        let text = self.written();
+        let (mut outline, lines) = (Outline { text, children: HashMap::new() }, Lines::of(text));
+        move |path| match &self.yaml {
+            Some(Ok(yaml)) => lines.offset(yaml.document.place_of(path)),
+            _ => outline.offset_of(path),
         }
     }
 
-    /// Messages about places in the config, in the order of the text.
-    pub(crate) fn report(
-        &self,
-        level: &str,
-        messages: impl IntoIterator<Item = (JsonPath, String)>,
-    ) -> String {
-        let text = self.written();
-        let (mut outline, lines) = (Outline { text, children: HashMap::new() }, Lines::of(text));
-        let mut offset_of = |path: &JsonPath| match &self.yaml {
-            Some(yaml) => lines.offset(yaml.document.place_of(path)),
-            None => outline.offset_of(path),
-        };
-        let mut placed: Vec<_> = messages
-            .into_iter()
-            .map(|(path, message)| {
-                if path.0.is_empty() {
-                    (offset_of(&path), message)
-                } else {
-                    (offset_of(&path), format!("{path}: {message}"))
-                }
-            })
-            .collect();
-        placed.sort_by_key(|(offset, _)| *offset);
-        let mut cursor = Cursor::new(text);
-        let reports = placed
-            .iter()
-            .map(|(offset, message)| self.report_at(cursor.advance(*offset), level, message));
-        reports.collect::<Vec<_>>().join("\n")
-    }
-
     /// A message in the form that editors and CI logs link, then the line with a mark under the place.
-    fn report_at(&self, place: &Cursor, level: &str, message: &str) -> String {
-        let heading = format!("{}:{}:{}: {level}: {message}", self.name, place.line, place.column);
-        let (before, after) = place.text.split_at(place.offset);
-        let indent = EXCERPT.min(place.column - 1);
+    pub(crate) fn show(&self, level: &str, message: &Message) -> String {
+        let Message { line, column, offset, path, message, name } = message;
+        let path = path.as_ref().map(|path| format!("{path}: ")).unwrap_or_default();
+        let name = name.map(|name| format!(" [{name}]")).unwrap_or_default();
+        let message = format!("{path}{message}{name}");
+        let heading = format!("{}:{line}:{column}: {level}: {message}", self.name);
+        let (before, after) = self.written().split_at(*offset);
+        let indent = EXCERPT.min(column - 1);
         let start =
             before.char_indices().rev().take(indent).last().map_or(before.len(), |(at, _)| at);
         let right = after.chars().take_while(|c| !matches!(c, '\r' | '\n')).take(EXCERPT);
@@ -151,11 +156,28 @@ impl Source {
             .chain(right)
             .map(|c| if c.is_control() { ' ' } else { c })
             .collect();
-        // The line may hold an encryption key, where the name of its variable belongs.
-        if excerpt.trim().is_empty() || message.starts_with("store.encrypt") {
+        // The line may hold a secret, where the name of its variable or its hash belongs.
+        let may_have_secret =
+            ["store.encrypt", "operator"].iter().any(|it| message.starts_with(it));
+        if excerpt.trim().is_empty() || may_have_secret {
             return heading;
         }
         format!("{heading}\n  | {excerpt}\n  | {:indent$}^", "")
+    }
+}
+
+impl Yaml {
+    fn read(text: &str) -> Result<Self, yaml::Error> {
+        let document = yaml::read(text)?;
+        let top = document.place_of(&JsonPath::default());
+        if document.is_null() {
+            return Err(top.error("the config is empty; the smallest one is {}"));
+        }
+        if !document.is_object() {
+            return Err(top.error("the config must be one object, with fields such as `limits:`"));
+        }
+        let json = serde_json::to_string_pretty(&document).expect("every key is a string");
+        Ok(Self { document, json })
     }
 }
 
@@ -216,6 +238,11 @@ impl<'a> Cursor<'a> {
         };
         self.offset = offset;
         self
+    }
+
+    fn say(&self, path: Option<&JsonPath>, message: String, name: Option<&'static str>) -> Message {
+        let path = path.filter(|path| !path.0.is_empty()).map(JsonPath::to_string);
+        Message { line: self.line, column: self.column, offset: self.offset, path, message, name }
     }
 }
 

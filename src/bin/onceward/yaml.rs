@@ -59,7 +59,7 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    fn error(self, message: impl Into<String>) -> Error {
+    pub(crate) fn error(self, message: impl Into<String>) -> Error {
         Error { place: self, message: message.into() }
     }
 }

@@ -2,11 +2,13 @@
 
 use onceward::config::spec::LimitSpec;
 use onceward::policy::OnFailure;
-use onceward::rate_limit::{Algorithm, Ban, Limit, OnMissing, Quota, Shown, Usage, calendar};
+use onceward::rate_limit::{Algorithm, Ban, Limit, Quota, Shown, Usage, calendar};
 use onceward::reply::ErrorOverride;
 
 use super::Section;
-use super::words::{attribute, attributes, condition, list, on_failure, statuses, time, utc};
+use super::words::{
+    attribute, attributes, condition, list, on_failure, on_missing, statuses, time, utc,
+};
 
 pub(super) fn section(limit: &Limit, spec: Option<&LimitSpec>) -> Section {
     let mut section =
@@ -44,12 +46,8 @@ pub(super) fn section(limit: &Limit, spec: Option<&LimitSpec>) -> Section {
     if let Some(error) = &limit.error {
         section.own_error(error);
     }
-    let on_missing = match limit.on_missing {
-        OnMissing::Shared => "shared",
-        OnMissing::Skip => "skip",
-        OnMissing::Reject => "reject",
-    };
-    section.optional_row("on_missing", (!limit.by.is_empty()).then_some(on_missing));
+    section
+        .optional_row("on_missing", (!limit.by.is_empty()).then_some(on_missing(limit.on_missing)));
     section
         .optional_row("store", limit.is_local.then_some("local: each proxy has the whole quota"));
     section.row("on_store_failure", on_failure(limit.on_store_failure));

@@ -1,7 +1,8 @@
 //! `onceward explain`: the rules that one request would meet, with every default filled in.
 
+mod json;
 mod limit;
-mod words;
+pub(crate) mod words;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -9,14 +10,17 @@ use std::str::FromStr;
 
 use bytesize::ByteSize;
 use onceward::config::spec::Spec;
-use onceward::config::{Config, Route};
+use onceward::config::{Config, Report, Route};
 use onceward::headers::Headers;
-use onceward::idempotency::{ClaimPolicy, Compare, Dedupe, Detach, Idempotency, OnNoId, OnUnknown};
+use onceward::idempotency::{ClaimPolicy, Compare, Dedupe, Detach, Idempotency};
 use onceward::rate_limit::Limit;
 use onceward::request::{Head, Pattern, Respelling};
 
+use crate::output::Format;
 pub(crate) use words::utc;
-use words::{attribute, attributes, condition, list, on_failure, statuses, time};
+use words::{
+    attribute, attributes, condition, list, on_failure, on_no_id, on_unknown, statuses, time,
+};
 
 #[derive(Clone)]
 pub(crate) struct Url {
@@ -77,12 +81,8 @@ impl Section {
     }
 
     fn parameters(&mut self, pattern: Option<&Pattern>, host: &str, path: &[u8]) {
-        let Some(pattern) = pattern else { return };
-        for name in pattern.parameters() {
-            // A path's parameter is shown as the normalised path spells it.
-            let in_path = pattern.parameter(name, path).map(Into::into);
-            let value = in_path.or_else(|| pattern.value(name, host.as_bytes(), path));
-            self.row(&format!("{{{name}}}"), String::from_utf8_lossy(&value.unwrap_or_default()));
+        for (name, value) in parameters(pattern, host.as_bytes(), path) {
+            self.row(&format!("{{{name}}}"), value);
         }
     }
 
@@ -123,8 +123,32 @@ impl Section {
     }
 }
 
-pub(crate) fn explain(spec: &Spec, config: &Config, method: &str, url: &Url) -> String {
+fn parameters<'a>(
+    pattern: Option<&'a Pattern>,
+    host: &[u8],
+    path: &[u8],
+) -> Vec<(&'a str, String)> {
+    let Some(pattern) = pattern else { return Vec::new() };
+    let with_value = |name| {
+        // A path's parameter is shown as the normalised path spells it.
+        let in_path = pattern.parameter(name, path).map(Into::into);
+        let value = in_path.or_else(|| pattern.value(name, host, path));
+        (name, String::from_utf8_lossy(&value.unwrap_or_default()).into_owned())
+    };
+    pattern.parameters().map(with_value).collect()
+}
+
+pub(crate) fn explain(
+    spec: &Spec,
+    config: &Config,
+    method: &str,
+    url: &Url,
+    format: Format,
+) -> String {
     let head = url.head(method);
+    if format.json {
+        return format!("{:#}\n", json::explain(config, &head));
+    }
     let Some((route, pattern)) = config.route(&head) else {
         return "No rule applies.\n".to_owned();
     };
@@ -187,6 +211,7 @@ pub(crate) fn explain(spec: &Spec, config: &Config, method: &str, url: &Url) -> 
     if route.is_keyed() {
         sections.extend(of_encryption(config));
     }
+    sections.extend(config.report.as_ref().map(of_report));
     list(sections.into_iter().map(|section| section.0), "\n\n") + "\n"
 }
 
@@ -261,10 +286,6 @@ fn of_idempotency(rule: &Idempotency) -> Section {
 }
 
 fn of_dedupe(rule: &Dedupe) -> Section {
-    let on_no_id = |choice| match choice {
-        OnNoId::Run => "run",
-        OnNoId::Reject => "reject",
-    };
     let mut section = Section(format!("De-duplication: {}", rule.name));
     section.row("by", attributes(&rule.by, "nothing"));
     section.optional_row("when", rule.when.as_ref().map(condition));
@@ -272,6 +293,20 @@ fn of_dedupe(rule: &Dedupe) -> Section {
     section.row("on_unreadable", on_no_id(rule.on_unreadable));
     section.detach(rule.detach.as_ref());
     with_claim_policy(section, &rule.hold)
+}
+
+fn of_report(report: &Report) -> Section {
+    let mut section = Section("Decision record: in the filter state wasm.onceward".into());
+    for listed in &report.attributes {
+        let leaves = listed.leaves();
+        let how = match leaves.iter().filter(|leaf| leaf.is_credential()).count() {
+            count if count == leaves.len() || listed.is_credential() => ", as a short hash",
+            0 => "",
+            _ => ", as a short hash where it is a credential",
+        };
+        section.row("attribute", attribute(listed) + how);
+    }
+    section
 }
 
 fn of_encryption(config: &Config) -> Option<Section> {
@@ -287,11 +322,7 @@ fn with_claim_policy(mut section: Section, policy: &ClaimPolicy) -> Section {
     section.row("ttl", time(policy.ttl));
     section.row("wait", time(policy.wait));
     section.row("max_response", ByteSize(policy.max_response).to_string());
-    let on_unknown = match policy.on_unknown {
-        OnUnknown::Refuse => "refuse",
-        OnUnknown::Retry => "retry",
-    };
-    section.row("on_unknown_outcome", on_unknown);
+    section.row("on_unknown_outcome", on_unknown(policy.on_unknown));
     section.row("on_store_failure", on_failure(policy.on_store_failure));
     section
 }

@@ -1,10 +1,12 @@
-//! How `explain` writes attributes, conditions, statuses and times.
+//! How `explain` and `diff` write attributes, conditions, statuses and times.
 
 use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use onceward::Millis;
+use onceward::idempotency::{OnNoId, OnUnknown};
 use onceward::policy::{OnFailure, StatusSet};
+use onceward::rate_limit::{Algorithm, OnMissing};
 use onceward::request::{Accepted, Attribute, Condition, Normalize, Source, Test, property};
 
 pub(super) fn on_failure(policy: OnFailure) -> &'static str {
@@ -15,7 +17,38 @@ pub(super) fn on_failure(policy: OnFailure) -> &'static str {
     }
 }
 
-pub(super) fn attributes(attributes: &[Rc<Attribute>], if_none: &str) -> String {
+pub(super) fn on_missing(policy: OnMissing) -> &'static str {
+    match policy {
+        OnMissing::Shared => "shared",
+        OnMissing::Skip => "skip",
+        OnMissing::Reject => "reject",
+    }
+}
+
+pub(super) fn on_no_id(policy: OnNoId) -> &'static str {
+    match policy {
+        OnNoId::Run => "run",
+        OnNoId::Reject => "reject",
+    }
+}
+
+pub(super) fn on_unknown(policy: OnUnknown) -> &'static str {
+    match policy {
+        OnUnknown::Refuse => "refuse",
+        OnUnknown::Retry => "retry",
+    }
+}
+
+pub(crate) fn algorithm(algorithm: Algorithm) -> &'static str {
+    match algorithm {
+        Algorithm::SlidingWindow => "sliding_window",
+        Algorithm::TokenBucket => "token_bucket",
+        Algorithm::FixedWindow => "fixed_window",
+        Algorithm::Concurrency => "concurrency",
+    }
+}
+
+pub(crate) fn attributes(attributes: &[Rc<Attribute>], if_none: &str) -> String {
     if attributes.is_empty() {
         if_none.to_owned()
     } else {
@@ -24,7 +57,7 @@ pub(super) fn attributes(attributes: &[Rc<Attribute>], if_none: &str) -> String 
 }
 
 /// An attribute's name, and where its value comes from.
-pub(super) fn attribute(attribute: &Attribute) -> String {
+pub(crate) fn attribute(attribute: &Attribute) -> String {
     use Source::*;
     let step = match attribute.normalize {
         None => "",
@@ -79,7 +112,7 @@ pub(super) fn statuses(set: &StatusSet) -> String {
 }
 
 /// Whole days are shown as such: humantime would turn 31 days into a month and some hours.
-pub(super) fn time(millis: Millis) -> String {
+pub(crate) fn time(millis: Millis) -> String {
     const DAY: Millis = 86_400_000;
     if millis > 0 && millis.is_multiple_of(DAY) {
         return format!("{}d", millis / DAY);

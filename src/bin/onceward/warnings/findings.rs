@@ -7,8 +7,12 @@ use onceward::config::spec::entries;
 
 use super::{Kind, Parts, nearest};
 
-/// A place, and a message that ends in the warning's name.
-pub(crate) type Warning = (JsonPath, String);
+#[derive(Clone, Eq, Hash, PartialEq)]
+pub(crate) struct Warning {
+    pub at: JsonPath,
+    pub message: String,
+    pub name: &'static str,
+}
 
 pub(super) struct Findings {
     /// Each holds for all that is written inside the object at its path.
@@ -60,7 +64,7 @@ impl Findings {
         if self.accepts(kind, &at) {
             return;
         }
-        let warning = (at, format!("{} [{}]", message.as_ref(), kind.name()));
+        let warning = Warning { at, message: message.as_ref().to_owned(), name: kind.name() };
         if self.seen.insert(warning.clone()) {
             self.warnings.push(warning);
         }

@@ -65,6 +65,7 @@ kinds! {
     OffCalendar => "off-calendar",
     ForgeableBan => "forgeable-ban",
     ForgeableIp => "forgeable-ip",
+    UnreadBody => "unread-body",
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ mod periods;
 mod placeholders;
 mod platforms;
 mod replies;
+mod report;
 mod routes;
 mod stores;
 
@@ -51,6 +52,7 @@ pub(crate) fn find(
     overrides::check(&parts, &mut found);
     idempotency::check(&parts, &mut found);
     replies::check(&parts, &mut found);
+    report::check(&parts, &mut found);
     stores::check(&parts, &mut found);
     if let Some(platform) = platform {
         platforms::check(&parts, platform, &mut found);
