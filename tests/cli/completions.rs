@@ -14,7 +14,8 @@ fn offers(script: &str, line: &str) -> Vec<String> {
         [[ $2 == *' ' ]] && COMP_WORDS+=('')
         COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
         word=${COMP_WORDS[COMP_CWORD]}
-        _onceward onceward "$word" "${COMP_WORDS[COMP_CWORD - 1]}" 2> /dev/null
+        [[ $(complete -p onceward) =~ -F\ ([a-z_]+) ]]
+        "${BASH_REMATCH[1]}" onceward "$word" "${COMP_WORDS[COMP_CWORD - 1]}" 2> /dev/null
         if ((${#COMPREPLY[@]} == 0)) && [[ $(complete -p onceward) == *'-o default'* ]]; then
             compgen -f -- "$word"
         else

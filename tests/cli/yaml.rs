@@ -68,6 +68,7 @@ limits:
     quota: 1e3
     window: 1mo
     anchor: 2026-01-31
+    on_store_failure: local
     local_share: 0.50
     refund_on: [429, 5xx]
     when: {{ v: [on, 007, +15550100, 1.10, 12:30, 0x1F, 2, true, !!str 3] }}
@@ -112,12 +113,12 @@ fn messages_point_into_the_yaml() {
 fn a_slip_gets_a_message_that_names_its_cause() {
     for (text, cause) in [
         ("limits:\n\t- name: a", "replace the tab"),
-        ("routes:\n  - match: /a\n\tname: a", "replace the tab"),
+        ("routes:\n  - match: /a\n\tname: a", ":3:1: error: YAML is indented with spaces"),
         ("limits: []\nlimits: []", ":2:1: error: \"limits\" is defined twice"),
         ("limits: []\n---\nroutes: []", ":2:1: error: a second YAML document"),
         ("errors:\n  \"*\":\n    body:\n      wait: {retry_after}", ":4:13: error: YAML reads {"),
         ("errors:\n  \"*\":\n    body: {{ wait }}", "put this text in quotes"),
-        ("errors:\n  \"*\":\n    body: {retry_after} seconds", "may need quotes"),
+        ("errors:\n  \"*\":\n    body: {retry_after} seconds", "put this text in quotes"),
         ("routes:\n  - match: [POST /a/{id}]", "may need quotes"),
         ("routes:\n  - match: {shop}.example.com/a", "quotes"),
         ("errors:\n  *: {status: 400}", "starts with * in quotes"),

@@ -5,7 +5,7 @@ A request goes out under the old config, and again under the new one.
 
 import json
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pytest
@@ -103,7 +103,7 @@ OF_KEYS = {
     "longer_keys": Edit(REFUSED, keyed(), keyed(key={"min_length": 8})),
     "fewer_characters": Edit(REFUSED, keyed(), keyed(key={"charset": "a-z"})),
     "more_characters": Edit(KEPT, keyed(key={"charset": "a-z0-9-"}), keyed()),
-    # The reload takes longer than this.
+    # The retry comes later than this.
     "shorter_ttl": Edit(KEPT, keyed(), keyed(ttl="1ms")),
     "retry_unknown": Edit(AGAIN, keyed(), keyed(on_unknown_outcome="retry"), reply=LOST_ANSWER),
     "refuse_unknown": Edit(KEPT, keyed(on_unknown_outcome="retry"), keyed(), reply=LOST_ANSWER),
@@ -149,18 +149,15 @@ OF_LIMITS = {
 
 
 def named(state, edits):
-    return {
-        f"{state}.{name}": Edit(edit.expected, edit.old, edit.new, edit.state or state, edit.reply)
-        for name, edit in edits.items()
-    }
+    return {f"{state}.{name}": replace(edit, state=edit.state or state) for name, edit in edits.items()}
 
 
-def unedited(route, key, business_id, counter):
-    """A rule of each kind that uses the attributes in `route`, and what an edit elsewhere does to it."""
+def unedited(by, key, business_id, counter):
+    """A rule of each kind that uses the attributes `by`, and what an edit elsewhere does to it."""
     rules = (
-        ("keys", key, scoped(*route)),
-        ("business-ids", business_id, deduped(*route)),
-        ("counters", counter, counted(*route)),
+        ("keys", key, scoped(*by)),
+        ("business-ids", business_id, deduped(*by)),
+        ("counters", counter, counted(*by)),
     )
     return {state: Edit(expected, rule, rule, state) for state, expected, rule in rules}
 
@@ -218,7 +215,9 @@ def try_out(envoy, upstream, store, namespace, tmp_path):
         tops = [store.configure(top or {}, namespace) for top in (old_top, new_top)]
         old, new = configs(edits, *tops)
         # A key is not bound to its route, so each edit has its own.
-        requests = {name: REQUEST | {"key": f"k-{n}", "bearer": jwt(sub="ann")} for n, name in enumerate(edits)}
+        requests = {
+            name: REQUEST | {"key": f"k-{n}", "bearer": jwt(sub="ann")} for n, name in enumerate(edits)
+        }
         api = envoy(old)
         for name, edit in edits.items():
             upstream.script(edit.reply)
@@ -261,6 +260,11 @@ def test_new_ways_to_read_the_address_and_the_claims(try_out):
     edits |= named("claim", unedited(["user"], REFUSED, AGAIN, LOST))
     edits |= named("neither", unedited(["a"], KEPT, KEPT, KEPT))
     assert_foretold(try_out, edits, {}, {"client_ip": {"trusted_hops": 1}, "jwt_payload_key": "other"})
+
+
+def test_less_memory_than_a_stored_answer_needs(try_out):
+    edits = {"large": Edit(REFUSED, keyed(), keyed(max_response=999), "keys", Reply(size=10_000))}
+    assert_foretold(try_out, edits, {}, {"max_buffered": 4000, "max_body": 999})
 
 
 ON_REDIS = pytest.mark.parametrize("store", ["redis"], indirect=True)

@@ -3,6 +3,7 @@
 #![warn(unreachable_pub)]
 
 mod check;
+mod completions;
 mod diff;
 mod explain;
 mod operate;
@@ -139,11 +140,7 @@ fn run(command: Command) -> Result<String, Failure> {
         Command::Key(command) => command.run(),
         Command::Limit(command) => command.run(),
         Command::Schema => Ok(format!("{:#}\n", schema::schema())),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "onceward", &mut script);
-            Ok(String::from_utf8_lossy(&script).into_owned())
-        }
+        Command::Completions { shell } => Ok(completions::script(shell, Arguments::command())),
     }
 }
 

@@ -135,7 +135,7 @@ impl Report {
         let has = |verdict| self.rows.iter().any(|row| row.verdict == verdict);
         let summary = match worst {
             Verdict::RunsAgain => "Retries would run again.",
-            _ if has(Verdict::Depends) => "See what `depends` on more than the config.",
+            _ if has(Verdict::Depends) => "No retry runs again, if the conditions above hold.",
             _ if has(Verdict::Refused) => "No retry runs again, but some are refused.",
             Verdict::Lost => "No retry runs again. What is lost starts afresh.",
             _ => "All stored state is kept.",

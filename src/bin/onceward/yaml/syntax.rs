@@ -8,12 +8,18 @@ pub(super) const TOO_DEEP: &str = "this is nested too deeply";
 const BRACES: &str = "YAML reads { as the start of an object; put this text in quotes";
 
 pub(super) fn explain(text: &str, error: &ScanError) -> Error {
-    let place = Place::from(*error.marker());
+    let mut place = Place::from(*error.marker());
+    // The parser blames the value above a line that starts with a tab.
+    if error.info().ends_with("found a tab") {
+        let mut later = text.lines().zip(1..).skip(place.line);
+        let tabbed = later.find(|(line, _)| line.trim_start_matches(' ').starts_with('\t'));
+        place = tabbed.map_or(place, |(_, line)| Place { line, column: 1 });
+    }
     let (line, info) = (line_at(text, place), error.info());
     let indent = &line[..line.len() - line.trim_start().len()];
     place.error(if info.contains("recursion limit") {
         TOO_DEEP.to_owned()
-    } else if indent.contains('\t') || info.contains("tab ") {
+    } else if indent.contains('\t') {
         "YAML is indented with spaces; replace the tab".to_owned()
     } else if has_placeholder(line) {
         format!("{info}; text with a {{name}} in it may need quotes")
