@@ -11,6 +11,7 @@ import pytest
 from harness import Envoy, Upstream, platforms
 from harness.authentication import Accounts
 from harness.configs import example_config
+from harness.door import Door, with_door
 from harness.fleet import Fleet
 from harness.gateway import module_server
 from harness.pool import Pool
@@ -130,6 +131,17 @@ def proxy(module_pool: Pool, upstream: Upstream, store: Store, namespace: str) -
         store.configure(config, namespace), upstream.port, store.set_up(options)
     )
     module_pool.end_test()
+
+
+@pytest.fixture
+def operated(proxy: StartEnvoy) -> Callable[..., tuple[Envoy, Door]]:
+    """`operated(config, **setup)`: as `proxy`, with the filters and the door of `render envoy --operator`."""
+
+    def configure(config: Mapping[str, Any], **options: Any) -> tuple[Envoy, Door]:
+        api = proxy(config, edit=with_door, **options)
+        return api, Door(api)
+
+    return configure
 
 
 @pytest.fixture

@@ -73,5 +73,5 @@ def test_a_plain_limit_has_only_its_verdicts(serve, namespace):
     ours = [
         (name, found) for name, found, _ in scrape(api) if found["config"] == namespace and "limit" in found
     ]
-    assert {name for name, _ in ours} == {"onceward_limit_requests_total"}
-    assert {found["outcome"] for _, found in ours}.isdisjoint({"banned", "paused"})
+    assert {name for name, _ in ours} == {"onceward_limit_requests_total", "onceward_limit_pool_percent"}
+    assert {found.get("outcome") for _, found in ours}.isdisjoint({"banned", "paused"})

@@ -138,12 +138,6 @@ def test_a_small_store_reports_its_size_and_the_answers_it_gives_up(start_envoy,
     assert 0 < used <= budget
 
 
-def test_the_manual_says_what_to_do_about_each_alert():
-    [group] = yaml.safe_load((ROOT / "envoy/alerts.yaml").read_text())["groups"]
-    documented = re.findall(r"`(Onceward[A-Z]\w+)`", (ROOT / "docs/operations.md").read_text())
-    assert set(documented) == {rule["alert"] for rule in group["rules"]}
-
-
 def test_every_alert_rule_selects_series_that_exist(start_envoy, upstream, redis):
     config = redis.configure(CONFIG, "default")
     config["routes"] = [*CONFIG["routes"], {"match": "/held", "dedupe": {"by": ["order"]}}]

@@ -29,7 +29,8 @@ def proxy(proxy):
 
 
 def test_check_has_no_warning_for_a_recipe_or_an_example():
-    recipes = [text for page, _, text in shown_configs() if page in ("recipes.md", "operations.md")]
+    pages = ("recipes.md", "operations.md", "runbook.md")
+    recipes = [text for page, _, text in shown_configs() if page in pages]
     for text in recipes + [file.read_text() for file in ROOT.glob("envoy/examples/*.json")]:
         command = [COMMAND, "check", "--deny-warnings", "-"]
         result = subprocess.run(command, input=text, capture_output=True, text=True)

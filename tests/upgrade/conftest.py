@@ -21,7 +21,13 @@ def upstream() -> Iterator[Upstream]:
 
 
 @pytest.fixture(scope="module")
-def running(upstream: Upstream) -> Iterator[Running]:
+def set_up() -> dict[str, Any]:
+    """The `Setup` fields of today's proxy. A file may have its own."""
+    return {"environment": KEYS}
+
+
+@pytest.fixture(scope="module")
+def running(upstream: Upstream, set_up: dict[str, Any]) -> Iterator[Running]:
     """A store, and a proxy of each age in the Envoy config of its own age."""
     with RedisServer() as server:
         options = server.store().set_up({})
@@ -31,7 +37,7 @@ def running(upstream: Upstream) -> Iterator[Running]:
         }
         with (
             Envoy({}, upstream.port, **options | released) as old,
-            Envoy({}, upstream.port, environment=KEYS, **options) as new,
+            Envoy({}, upstream.port, **options | set_up) as new,
         ):
             yield server.store(), old, new
 

@@ -104,6 +104,8 @@ class Bootstrap:
         self.listeners: list[Json] = self.document["static_resources"]["listeners"]
         self.clusters: list[Json] = self.document["static_resources"]["clusters"]
         self.listener = self.listeners[0]
+        # The listeners that hold the config. A reload replaces their filter chains.
+        self.configured = [self.listener]
         self.connection_manager: Json = self.listener["filter_chains"][0]["filters"][0]["typed_config"]
         self.filters: list[Json] = self.connection_manager["http_filters"]
         self.router: Json = self.filters[-1]["typed_config"]

@@ -9,6 +9,7 @@ import tempfile
 import time
 import urllib.parse
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ _TRAP = re.compile(
     r"^.*(Function: \S+ failed|panicked at|Wasm VM failed(?! Failed to configure)|Caught \w+.*, suspect).*$",
     re.M,
 )
+_ACCESS_LINE = re.compile(r"^(\d{4}-\d\d-\d\dT[\d:.]+)Z .*\n", re.M)
 _LISTENER_TYPE = "type.googleapis.com/envoy.config.listener.v3.Listener"
 
 
@@ -44,7 +46,7 @@ class Envoy(Client):
         self._temporary = tempfile.TemporaryDirectory(prefix="onceward-")
         self._directory = Path(self._temporary.name)
         self._generation = 0
-        self._log_start = 0
+        self._log_start, self._log_start_time = 0, ""
         self.killed = False
         self._process = self._launch()
         try:
@@ -95,13 +97,14 @@ class Envoy(Client):
         setup = replace(self.setup, **options)
         log_length = len(self.log())
         before = self._listener_updates()
-        self._write_listener(Bootstrap(config, self._upstream_port, setup))
+        bootstrap = Bootstrap(config, self._upstream_port, setup)
+        self._write_listeners(bootstrap)
 
         def settled() -> bool:
             created, refused = self._listener_updates()
             if refused > before[1]:
                 raise ConfigRefusedError(self.log()[log_length:])
-            return created >= before[0] + setup.workers
+            return created >= before[0] + setup.workers * len(bootstrap.configured)
 
         eventually(settled, "the new listener")
         self.config, self.setup = config, setup
@@ -110,6 +113,11 @@ class Envoy(Client):
         response = self._admin.request(method, path)
         assert response.status == 200, response
         return response.body.decode()
+
+    def port_of(self, listener: str) -> int:
+        statuses = json.loads(self.admin("/listeners?format=json"))["listener_statuses"]
+        [status] = (status for status in statuses if status["name"] == listener)
+        return int(status["local_address"]["socket_address"]["port_value"])
 
     def stats(self, pattern: str = "") -> dict[str, int]:
         """The counters and gauges whose names match a regular expression."""
@@ -129,13 +137,16 @@ class Envoy(Client):
         """Envoy's log and access log since the start or `forget_log`. Access lines lag by some 20 ms."""
         with (self._directory / "log").open("rb") as file:
             file.seek(self._log_start)
-            return file.read().decode(errors="replace")
+            text = file.read().decode(errors="replace")
+        # The line of a request that was made before `forget_log` may have come after it.
+        return _ACCESS_LINE.sub(lambda line: line[0] if line[1] >= self._log_start_time else "", text)
 
     def wait_for_log(self, pattern: str) -> re.Match[str]:
         return eventually(lambda: re.search(pattern, self.log()), f"{pattern!r} in Envoy's log")
 
     def forget_log(self) -> None:
         self._log_start = (self._directory / "log").stat().st_size
+        self._log_start_time = datetime.now(UTC).replace(tzinfo=None).isoformat(timespec="milliseconds")
 
     def check_health(self) -> None:
         """Fails if the module trapped or Envoy died."""
@@ -144,19 +155,22 @@ class Envoy(Client):
             raise AssertionError(f"the module trapped:\n{log[trap.start() :][:4000]}")
         assert self.killed or self.is_running, f"Envoy died:\n{log[-4000:]}"
 
-    def _write_listener(self, bootstrap: Bootstrap) -> None:
+    def _write_listeners(self, bootstrap: Bootstrap) -> None:
         self._generation += 1
-        # Envoy ignores an update that changes nothing.
-        bootstrap.listener["filter_chains"][0]["name"] = f"generation-{self._generation}"
+        for listener in bootstrap.configured:
+            # Envoy ignores an update that changes nothing.
+            listener["filter_chains"][0]["name"] = f"generation-{self._generation}"
+        resources = [{"@type": _LISTENER_TYPE, **listener} for listener in bootstrap.configured]
         staged = self._directory / "staged.json"
-        staged.write_text(json.dumps({"resources": [{"@type": _LISTENER_TYPE, **bootstrap.listener}]}))
+        staged.write_text(json.dumps({"resources": resources}))
         # Envoy watches for a move, not for a write.
         staged.replace(self._directory / "lds.json")
 
     def _launch(self) -> subprocess.Popen[bytes]:
         bootstrap = Bootstrap(self.config, self._upstream_port, self.setup)
-        self._write_listener(bootstrap)
-        bootstrap.listeners.remove(bootstrap.listener)
+        self._write_listeners(bootstrap)
+        for listener in bootstrap.configured:
+            bootstrap.listeners.remove(listener)
         source = {"path_config_source": {"path": str(self._directory / "lds.json")}}
         document = bootstrap.document | {
             "node": {"id": "test", "cluster": "test"},
@@ -187,9 +201,7 @@ class Envoy(Client):
         eventually(lambda: self.stats("workers_started$")["listener_manager.workers_started"], "the workers")
         if self._listener_updates()[1]:
             raise ConfigRefusedError(self.log())
-        statuses = json.loads(self.admin("/listeners?format=json"))["listener_statuses"]
-        [main] = (status for status in statuses if status["name"] == "main")
-        self.port = main["local_address"]["socket_address"]["port_value"]
+        self.port = self.port_of("main")
 
     def _listener_updates(self) -> tuple[int, int]:
         """How many listeners the workers have taken on, and how many updates Envoy has refused."""

@@ -86,7 +86,8 @@ class Pool:
 
 
 def _foundation(bootstrap: Bootstrap, setup: Setup) -> str:
-    del bootstrap.listener["filter_chains"]
+    for listener in bootstrap.configured:
+        del listener["filter_chains"]
     process = (setup.workers, setup.drain_seconds, setup.launcher, setup.environment)
     vms = (setup.module, setup.latch, setup.relay)
     return json.dumps([bootstrap.document, process, vms], default=str)

@@ -29,6 +29,12 @@ def in_progress(api: Client, upstream: Upstream, reply: Reply = _PLAIN, **fields
         gate.open()
 
 
+def lose(api: Client, upstream: Upstream, path: str = "/", **fields: Any) -> None:
+    """Makes a request whose outcome is unknown. Later runs are plain."""
+    upstream.script(Reply(status=504), _PLAIN)
+    assert api.post(path, **fields).status == 504
+
+
 def hang_up(api: Envoy, call: Call) -> None:
     """Closes a request's connection and returns once Envoy has noticed."""
 
