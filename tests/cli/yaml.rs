@@ -123,6 +123,7 @@ fn a_slip_gets_a_message_that_names_its_cause() {
         ("routes:\n  - match: {shop}.example.com/a", "quotes"),
         ("errors:\n  *: {status: 400}", "starts with * in quotes"),
         ("routes:\n  - description: Note: slow", "check the indentation"),
+        ("limits:\n  - name:\u{a0}a\n    quota: 5", "a no-break space"),
         ("limits: !include limits.yaml", "unknown YAML tag !include"),
         ("limits: *absent", "unknown anchor"),
         ("limits: &own [*own]", "inside its own anchor"),

@@ -21,6 +21,9 @@ pub(super) fn explain(text: &str, error: &ScanError) -> Error {
         TOO_DEEP.to_owned()
     } else if indent.contains('\t') {
         "YAML is indented with spaces; replace the tab".to_owned()
+    } else if text.lines().take(place.line).skip(place.line.saturating_sub(2)).any(has_odd_space) {
+        // Such a line is read as text that runs on, so the fault may show only on the next.
+        format!("{info}; a no-break space stands in this line or the one above; use a plain one")
     } else if has_placeholder(line) {
         format!("{info}; text with a {{name}} in it may need quotes")
     } else if line.chars().nth(place.column - 1) == Some('*') {
@@ -49,6 +52,10 @@ pub(super) fn refuse_placeholder(text: &str, object: Place, key: &str) -> Result
 
 fn line_at(text: &str, place: Place) -> &str {
     text.lines().nth(place.line.saturating_sub(1)).unwrap_or_default()
+}
+
+fn has_odd_space(line: &str) -> bool {
+    line.contains('\u{a0}')
 }
 
 fn has_placeholder(line: &str) -> bool {
