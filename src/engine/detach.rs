@@ -81,6 +81,8 @@ impl<'a, S: Stream> Flow<'a, S> {
     ) -> Result<Promise<CallResult>, Stop> {
         self.stream.check_open()?;
         let (sent, own) = (&self.request.head.headers, self.own_headers());
+        // If the client leaves now, the call starts all the same.
+        self.leave_report(Some(RouteOutcome::Allowed));
         let edited = (!own.is_empty()).then(|| sent.replaced_by(&own));
         let call =
             self.stream.start_call(edited.as_ref().unwrap_or(sent), body, rule).await.map_err(

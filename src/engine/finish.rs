@@ -98,10 +98,6 @@ pub(super) fn answered(status: u16, response: &Headers) -> Ending {
 
 impl<'a, S: Stream> Flow<'a, S> {
     pub(super) async fn finish(&mut self, end: End) {
-        // At once: the host writes its access log as the stream ends.
-        if matches!(end, End::NotSent(Stop::Gone)) {
-            self.record_decision(None);
-        }
         // After one Redis timeout, a request skips its other store commands. So an unsent request
         // frees its claims first: a key that stays held costs more than a lost refund.
         if matches!(end, End::NotSent(_)) && !self.claims.is_empty() {
@@ -140,6 +136,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         // Only now, so that a client with its whole response finds its key and its refund settled.
         let reports = || LimitReports::of(&limits);
         match end {
+            End::NotSent(Stop::Gone) => self.record_decision(None),
             End::NotSent(Stop::Replay(replay)) => {
                 self.record_decision(Some(replay.outcome));
                 self.reply(replay.reply, ReplyStyle::Verbatim, reports());
@@ -150,7 +147,7 @@ impl<'a, S: Stream> Flow<'a, S> {
             }
             End::Detached(result) => self.pass_on(*result, reports()),
             End::NoStatus(_) => self.stream.deliver(),
-            End::NotSent(Stop::Gone) | End::Response { .. } | End::Redirected { .. } => {}
+            End::Response { .. } | End::Redirected { .. } => {}
         }
     }
 

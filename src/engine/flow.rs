@@ -112,6 +112,8 @@ impl<S: Stream> Flow<'_, S> {
 
     /// Claims come before charges, because a retry is not charged.
     pub(super) async fn admit(&mut self) -> Result<(), Stop> {
+        // The host may write its access log before it tells us that the client has left.
+        self.leave_report(None);
         // A redirected request keeps the claims of its first hop.
         if self.route.is_keyed() && self.claims.is_empty() {
             Box::pin(self.claim_key_and_id()).await?;
@@ -122,9 +124,7 @@ impl<S: Stream> Flow<'_, S> {
     /// Call it before the client or the upstream can act on the decision, so that whoever has seen
     /// its effect finds it in the metrics. `outcome` is `None` if the client left first.
     pub(super) fn record_decision(&mut self, outcome: Option<RouteOutcome>) {
-        if let Some(report) = &self.engine.config.report {
-            self.stream.leave_report(&self.report(report, outcome));
-        }
+        self.leave_report(outcome);
         let decision = Decision {
             route: self.route,
             outcome,

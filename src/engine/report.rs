@@ -15,7 +15,14 @@ use crate::request::{Attribute, Source, short_hash};
 const MAX_VALUE: usize = 256;
 
 impl<S: Stream> Flow<'_, S> {
-    /// Call it before the decision is recorded. `outcome` is `None` if the client left first.
+    /// Replaces the record that the host's access log will get. `None` says that the client left.
+    pub(super) fn leave_report(&self, outcome: Option<RouteOutcome>) {
+        if let Some(report) = &self.engine.config.report {
+            self.stream.leave_report(&self.report(report, outcome));
+        }
+    }
+
+    /// Call it before the decision is recorded.
     pub(super) fn report(&self, report: &Report, outcome: Option<RouteOutcome>) -> String {
         // After an internal redirect, the permit also has the limits that earlier hops have paid.
         let mut paid = Vec::new();

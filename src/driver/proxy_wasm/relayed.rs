@@ -91,8 +91,9 @@ impl WasmStream {
         // With a body, or there would be no callback in which to put the real one.
         let (headers, body) = (Headers::default(), b"-".into());
         let details = PLACEHOLDER;
+        // The access log has this status if the client hangs up. An error could set off a filter or a mapper.
         self.platform()
-            .reply(self.id, &Reply { status: 200, headers, body, grpc_status: None, details });
+            .reply(self.id, &Reply { status: 202, headers, body, grpc_status: None, details });
         self.gate.set(Gate::Shut);
         self.phase.replace(Phase::Relayed);
     }
