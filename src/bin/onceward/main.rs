@@ -5,6 +5,7 @@
 mod check;
 mod completions;
 mod diff;
+mod doctor;
 mod explain;
 mod operate;
 mod output;
@@ -70,6 +71,8 @@ enum Command {
         #[arg(long, short, global = true, display_order = 900)]
         quiet: bool,
     },
+    /// Says whether the filter is on in an Envoy, and finds faults in its wiring
+    Doctor(doctor::Doctor),
     /// Shows or mends an idempotency key or a business id, through the operator's door
     Key(Box<operate::KeyCommand>),
     /// Shows or clears a caller's count, through the operator's door
@@ -137,6 +140,7 @@ fn run(command: Command) -> Result<String, Failure> {
             }
             Ok(rendered)
         }
+        Command::Doctor(command) => command.run(),
         Command::Key(command) => command.run(),
         Command::Limit(command) => command.run(),
         Command::Schema => Ok(format!("{:#}\n", schema::schema())),

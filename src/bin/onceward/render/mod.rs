@@ -23,7 +23,7 @@ use relay::Placement;
 use wiring::{Role, Wiring};
 
 /// The labels in the filter's stat names.
-const LABELS: [&str; 5] = ["config", "limit", "route", "outcome", "cause"];
+pub(crate) const LABELS: [&str; 5] = ["config", "limit", "route", "outcome", "cause"];
 /// The cluster that a bootstrap routes to.
 const APP: &str = "app";
 
