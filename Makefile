@@ -29,9 +29,9 @@ build: ## Build the module, dist/onceward.wasm
 	scripts/shrink-module "$${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/release/onceward.wasm" dist/onceward.wasm
 
 command: ## Build the command, dist/onceward
-	$(CARGO) build --locked --bin onceward
+	$(CARGO) build --locked --profile command --bin onceward
 	mkdir -p dist
-	install "$${CARGO_TARGET_DIR:-target}/debug/onceward" dist/
+	install "$${CARGO_TARGET_DIR:-target}/command/onceward" dist/
 
 run: build command ## Try it in Envoy. Takes CONFIG, UPSTREAM, STORE=redis, PORT, ADMIN_PORT and OPERATOR_PORT
 	@envoy=$$(scripts/install-envoy) && exec python3 scripts/run.py \
@@ -40,10 +40,8 @@ run: build command ## Try it in Envoy. Takes CONFIG, UPSTREAM, STORE=redis, PORT
 		$(if $(STORE),--store "$(STORE)") $(if $(PORT),--port "$(PORT)") \
 		$(if $(ADMIN_PORT),--admin-port "$(ADMIN_PORT)") $(if $(OPERATOR_PORT),--operator-port "$(OPERATOR_PORT)")
 
-dist: build ## Pack the release archive and the OCI image into dist/
-	$(CARGO) build --locked --release --bin onceward
-	python3 scripts/dist.py --module dist/onceward.wasm --output dist \
-		--command "$${CARGO_TARGET_DIR:-target}/release/onceward"
+dist: build command ## Pack the release archive and the OCI image into dist/
+	python3 scripts/dist.py --module dist/onceward.wasm --output dist --command dist/onceward
 
 generated: ## Rewrite the files under envoy/ that the command generates
 	REWRITE=1 $(CARGO) test --locked --test cli generated
@@ -68,6 +66,7 @@ test-e2e: build command venv clients ## Run the end-to-end tests in real Envoy
 	scripts/install-tools wrk redis-server skopeo docker-registry h2load=nghttp2-client curl openssl javac=default-jdk-headless
 	scripts/install-promtool
 	scripts/install-promtool prometheus
+	scripts/unpack-tool nginx
 	$(MAKE) --no-print-directory --jobs 2 e2e-each-version e2e-slow
 	$(ON_FIRST_ENVOY) $(PYTEST) -s -m load
 
@@ -89,8 +88,8 @@ faults: build venv ## Run 20,000 keyed operations while Envoys and Redis are kil
 	scripts/install-tools redis-server
 	FAULT_OPERATIONS=$${FAULT_OPERATIONS:-20000} $(VENV)/pytest -s tests/e2e/test_redis_faults.py
 
-bench: build venv ## Measure the module beside its peers; ARGS=--help lists the options
-	scripts/install-tools wrk redis-server
+bench: build command venv ## Measure the module beside its peers; ARGS=--help lists the options
+	scripts/install-tools wrk redis-server time
 	$(CARGO) build --locked --release $(PEERS)
 	cp "$${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/release/bench_peers.wasm" dist/bench-peers.wasm
 	PYTHONPATH=tests/e2e exec $(VENV)/python -m bench $(ARGS)

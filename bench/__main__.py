@@ -15,11 +15,11 @@ from pathlib import Path
 
 from harness import MODULE, envoy_binary
 
-from . import cost, scale, tenfold
+from . import cost, scale, simulate, tenfold
 from .command import at_least, run
 from .rig import Pace
 
-SECTIONS = ["cost", "size", "records", "hot-key", "tenfold"]
+SECTIONS = ["cost", "size", "records", "hot-key", "tenfold", "simulate"]
 
 
 def _arguments() -> argparse.Namespace:
@@ -74,6 +74,8 @@ def main() -> None:
             if len(modules) > 1:
                 print(f"\n{module}:")
             one_module_at_a_time[section](module.resolve())
+    if "simulate" in sections:
+        simulate.measure()
 
 
 run(main)

@@ -9,6 +9,7 @@ mod for_scripts;
 mod large;
 mod refusals;
 mod render;
+mod simulate;
 mod warnings;
 mod yaml;
 

@@ -129,8 +129,8 @@ def test_the_image_comes_back_from_a_registry_and_its_module_serves(dist, start_
 
 
 def test_cargo_install_from_a_git_url_gives_a_working_command(git_url, clone, tmp_path):
-    # A debug build, so that it reuses the dependencies that `make run` compiled.
-    flags = ["--locked", "--debug", "--root", tmp_path, "--target-dir", clone / "target"]
+    # It reuses the dependencies that `make run` compiled.
+    flags = ["--locked", "--profile", "command", "--root", tmp_path, "--target-dir", clone / "target"]
     run(ROOT / "scripts/cargo", "install", "--git", git_url, *flags)
     rendered = run(tmp_path / "bin/onceward", "render", "envoy", ROOT / "envoy/onceward.json", cwd=os.sep)
     assert rendered == (ROOT / "envoy/envoy.yaml").read_text()

@@ -11,6 +11,7 @@ mod operate;
 mod output;
 mod render;
 mod schema;
+mod simulate;
 mod source;
 mod warnings;
 mod yaml;
@@ -77,6 +78,8 @@ enum Command {
     Key(Box<operate::KeyCommand>),
     /// Shows or clears a caller's count, through the operator's door
     Limit(Box<operate::LimitCommand>),
+    /// Runs an access log through a config's limits, to show whom they would refuse
+    Simulate(simulate::Arguments),
     /// Prints the JSON Schema of configs, for editors
     Schema,
     /// Prints a script that completes this command in your shell
@@ -143,6 +146,7 @@ fn run(command: Command) -> Result<String, Failure> {
         Command::Doctor(command) => command.run(),
         Command::Key(command) => command.run(),
         Command::Limit(command) => command.run(),
+        Command::Simulate(arguments) => simulate::run(&arguments),
         Command::Schema => Ok(format!("{:#}\n", schema::schema())),
         Command::Completions { shell } => Ok(completions::script(shell, Arguments::command())),
     }

@@ -60,6 +60,12 @@ impl Exchange {
         self.stream.wire.borrow().decision.clone()
     }
 
+    /// Calls `notify` when the filter comes to decide, which saves asking each waiting request in
+    /// turn. The worker is running then, so `notify` must not use an exchange.
+    pub fn when_decided(&self, notify: impl FnOnce() + 'static) {
+        self.stream.wire.borrow_mut().when_decided = Some(Box::new(notify));
+    }
+
     /// Whether the request has gone to the upstream as a detached call.
     pub fn is_detached(&self) -> bool {
         self.stream.wire.borrow().is_detached

@@ -98,6 +98,8 @@ pub struct Decision {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LimitDecision {
+    /// The limit's position in [`Config::limits`](crate::config::Config::limits).
+    pub index: usize,
     /// The limit's name.
     pub name: String,
     /// What it made of the request.
@@ -106,9 +108,17 @@ pub struct LimitDecision {
     pub remaining: Option<u64>,
 }
 
+impl LimitDecision {
+    /// The outcome's name in metrics and reports.
+    pub fn label(&self) -> &'static str {
+        self.outcome.label()
+    }
+}
+
 impl Decision {
     pub(super) fn copy_of(decision: &decision::Decision) -> Self {
         let limits = decision.limits.iter().map(|it| LimitDecision {
+            index: it.limit.index,
             name: it.limit.name.clone(),
             outcome: it.outcome,
             remaining: it.remaining,

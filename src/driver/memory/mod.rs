@@ -29,6 +29,7 @@
 //!
 //! Everything is kept in memory, also where the config names Redis. Redirects are not followed.
 
+mod draws;
 mod exchange;
 mod frames;
 mod proxy;
@@ -37,6 +38,7 @@ mod stream;
 mod wire;
 mod worker;
 
+pub use draws::{Draw, draws};
 pub use exchange::Exchange;
 pub use frames::{Decision, Frame, LimitDecision, Properties, UpstreamFailure};
 pub use proxy::Proxy;

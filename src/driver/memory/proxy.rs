@@ -44,6 +44,24 @@ impl Proxy {
         self.set_time(end);
     }
 
+    /// Moves the clock on to `end`, at no cost for idle time. It stops early, and returns true, once
+    /// it has given a worker's sleeping requests a tick.
+    ///
+    /// No lease is renewed and nothing is swept. [`Worker::tick`] sees to that.
+    pub fn skip_to(&self, end: Millis) -> bool {
+        let threads = self.threads.borrow();
+        let waiting = threads.iter().filter_map(Weak::upgrade).filter(|thread| {
+            !thread.has_stopped.get() && !thread.executor.is_idle() && thread.next_tick() <= end
+        });
+        let Some(next) = waiting.min_by_key(|thread| thread.next_tick()) else {
+            self.set_time(self.now().max(end));
+            return false;
+        };
+        self.set_time(self.now().max(next.next_tick()));
+        next.wake_sleepers();
+        true
+    }
+
     /// Moves only the clock. With [`Worker::tick_if_due`], a caller can then have a worker stall.
     pub fn set_time(&self, now: Millis) {
         self.machine.now.set(now);

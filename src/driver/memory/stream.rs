@@ -87,6 +87,10 @@ impl Stream for MemoryStream {
 
     fn on_decision(&self, decision: &decision::Decision) {
         self.wire.borrow_mut().decision = Some(Decision::copy_of(decision));
+        let notify = self.wire.borrow_mut().when_decided.take();
+        if let Some(notify) = notify {
+            notify();
+        }
     }
 
     /// This host never retries.
@@ -129,7 +133,9 @@ impl Stream for MemoryStream {
 
     fn send(&self, own: &Headers) {
         let wire = &mut *self.wire.borrow_mut();
-        if let Some(Frame::Headers { headers, .. }) = wire.held_request.first_mut() {
+        if let Some(Frame::Headers { headers, .. }) = wire.held_request.first_mut()
+            && !own.is_empty()
+        {
             *headers = headers.replaced_by(own);
         }
         wire.phase = Phase::Sent;

@@ -25,6 +25,7 @@ pub(super) struct Wire {
     /// The detached call, while it is in flight.
     pub call: Option<Call>,
     pub decision: Option<Decision>,
+    pub when_decided: Option<Box<dyn FnOnce()>>,
     pub details: Option<&'static str>,
 }
 

@@ -67,6 +67,11 @@ impl Worker {
         self.0.tick_if_due();
     }
 
+    /// Sees to them now.
+    pub fn tick(&self) {
+        self.0.tick_with(|| self.0.engine.on_tick());
+    }
+
     /// Whether it can be dropped, once its exchanges have ended, with nothing lost.
     pub fn is_idle(&self) -> bool {
         self.0.executor.is_idle()
@@ -91,12 +96,20 @@ impl Thread {
     }
 
     pub(super) fn tick_if_due(&self) {
-        let now = self.executor.now();
-        if now >= self.next_tick() {
-            self.schedule.next_tick.set(now + self.schedule.period.get());
-            self.engine.on_tick();
-            self.run_ready();
+        if self.executor.now() >= self.next_tick() {
+            self.tick_with(|| self.engine.on_tick());
         }
+    }
+
+    /// A tick without the engine's housekeeping.
+    pub(super) fn wake_sleepers(&self) {
+        self.tick_with(|| self.executor.on_tick(false));
+    }
+
+    fn tick_with(&self, on_tick: impl FnOnce()) {
+        self.schedule.next_tick.set(self.executor.now() + self.schedule.period.get());
+        on_tick();
+        self.run_ready();
     }
 
     pub(super) fn run_ready(&self) {
