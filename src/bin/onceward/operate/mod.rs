@@ -1,11 +1,9 @@
 //! `onceward key` and `onceward limit`: the commands that talk to the operator's door.
 
-mod answer;
 mod caller;
 mod door;
 mod key;
 mod limit;
-mod records;
 
 pub(crate) use key::KeyCommand;
 pub(crate) use limit::LimitCommand;

@@ -8,8 +8,8 @@ use onceward::idempotency::{ClaimPolicy, Digest, Idempotency};
 use onceward::policy::OnFailure;
 use onceward::request::{Attribute, Fault, Identity};
 
-use super::caller::{Caller, flag_for};
 use crate::Failure;
+use crate::operate::caller::{Caller, flag_for};
 
 /// One place where the record may be.
 #[derive(Clone, Copy)]

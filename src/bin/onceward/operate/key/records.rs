@@ -1,103 +1,31 @@
-//! `onceward key`: shows and mends the record of a key or a business id.
+//! Reads and changes the records of one key or business id, through the door.
 
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use onceward::idempotency::FirstRequest;
 use onceward::operator::{Order, RecordAction, RecordAnswer, RecordOrder, RecordView, State};
-use serde::Serialize;
 
+use super::Verb;
 use super::answer::Answer;
-use super::caller::{Caller, Description};
-use super::door::{Address, Door};
-use super::records::{Candidate, Search};
-use super::{fields, note};
+use super::search::{Candidate, Search};
 use crate::Failure;
-use crate::output::{Format, progress};
+use crate::operate::door::Door;
+use crate::operate::note;
+use crate::output::progress;
 
 /// The time between two looks at a lease that is in its grace.
 const POLL: Duration = Duration::from_millis(200);
 
-#[derive(clap::Args)]
-pub(crate) struct KeyCommand {
-    #[command(subcommand)]
-    verb: Verb,
-}
-
-#[derive(clap::Subcommand)]
-enum Verb {
-    /// Shows a key's state and its first request, and never its answer
-    Show(Which),
-    /// Frees a key whose outcome is unknown, so that a retry runs
-    Release {
-        #[command(flatten)]
-        which: Which,
-        /// Also free a key that is done. Its operation can then run a second time
-        #[arg(long)]
-        force: bool,
-    },
-    /// Gives an unknown outcome its answer, for retries to get
-    Resolve {
-        #[command(flatten)]
-        which: Which,
-        #[command(flatten)]
-        answer: Answer,
-    },
-    /// Removes the stored answer. The key stays, so nothing runs twice
-    Erase(Which),
-}
-
-#[derive(clap::Args)]
-struct Which {
-    /// The idempotency key. Put -- before one that starts with a dash
-    #[arg(required_unless_present = "dedupe")]
-    key: Option<String>,
-    /// In place of a key, the business id of the `dedupe` with this name. --with gives its parts
-    #[arg(long, value_name = "NAME", conflicts_with = "key")]
-    dedupe: Option<String>,
-    #[command(flatten)]
-    caller: Description,
-    #[command(flatten)]
-    door: Address,
-    #[command(flatten)]
-    format: Format,
-}
-
-impl KeyCommand {
-    pub(crate) fn run(&self) -> Result<String, Failure> {
-        let (Verb::Show(which)
-        | Verb::Release { which, .. }
-        | Verb::Resolve { which, .. }
-        | Verb::Erase(which)) = &self.verb;
-        let (door, config) = Door::open(&which.door)?;
-        let caller = Caller::new(&which.caller, &config)?;
-        let (search, name) = match (&which.dedupe, which.key.as_deref().unwrap_or_default()) {
-            (Some(name), _) => (Search::for_business_id(name, &caller)?, format!("id of {name}")),
-            (None, key) => (Search::for_key(key, &caller)?, format!("key {key}")),
-        };
-        let records = Records {
-            door,
-            subject: name + &caller.label(),
-            is_business_id: which.dedupe.is_some(),
-        };
-        let view = match (&self.verb, records.find(&search)?) {
-            (Verb::Show(_), found) => found.map(|(_, view)| view),
-            (_, None) => return Err(refusal(None)),
-            (verb, Some((record, view))) => records.change(verb, &record, view)?,
-        };
-        Ok(which.format.print(&Shown::of(view.as_ref()), Shown::table))
-    }
-}
-
 /// The door, for the records of one key or id.
-struct Records {
-    door: Door,
-    subject: String,
-    is_business_id: bool,
+pub(super) struct Records {
+    pub door: Door,
+    /// How the door's log is to name them.
+    pub subject: String,
+    pub is_business_id: bool,
 }
 
 impl Records {
-    fn find<'a>(
+    pub(super) fn find<'a>(
         &self,
         search: &Search<'a>,
     ) -> Result<Option<(Candidate<'a>, RecordView)>, Failure> {
@@ -125,7 +53,7 @@ impl Records {
     }
 
     /// Returns the record as the change has left it.
-    fn change(
+    pub(super) fn change(
         &self,
         verb: &Verb,
         record: &Candidate,
@@ -222,7 +150,7 @@ impl Records {
 }
 
 /// Why a record in this state was left alone.
-fn refusal(state: Option<State>) -> Failure {
+pub(super) fn refusal(state: Option<State>) -> Failure {
     let why = match state {
         None => "it is free: it was never used by this caller, was released, or has expired",
         Some(State::Running | State::Lapsed) => "it is running; wait for its first request to end",
@@ -234,48 +162,4 @@ fn refusal(state: Option<State>) -> Failure {
         }
     };
     Failure::Refused(format!("error: nothing was changed, because {why}"))
-}
-
-#[derive(Serialize)]
-struct Shown {
-    state: &'static str,
-    first_seen: Option<String>,
-    first_request_id: Option<String>,
-    status: Option<u16>,
-    answer_stored: bool,
-    expires: Option<String>,
-}
-
-impl Shown {
-    fn of(view: Option<&RecordView>) -> Self {
-        let (state, status, answer_stored) = match view.map(|view| view.state) {
-            None => ("free", None, false),
-            Some(State::Running) => ("running", None, false),
-            Some(State::Lapsed | State::Unknown) => ("unknown", None, false),
-            Some(State::Done { status, has_response }) => ("done", Some(status), has_response),
-        };
-        let first = view.and_then(|view| view.first.as_ref()).map(FirstRequest::shown);
-        let (seen, request_id) = first.map(|it| (it.time, it.request_id)).unzip();
-        let expiry = |view: &RecordView| SystemTime::now() + Duration::from_millis(view.expires_in);
-        Self {
-            state,
-            first_seen: seen.filter(|text| !text.is_empty()),
-            first_request_id: request_id.filter(|text| !text.is_empty()),
-            status,
-            answer_stored,
-            expires: view.map(|view| humantime::format_rfc3339_seconds(expiry(view)).to_string()),
-        }
-    }
-
-    fn table(&self) -> String {
-        let answer = if self.answer_stored { "stored" } else { "not stored" };
-        fields([
-            ("state", Some(self.state.to_owned())),
-            ("first_seen", self.first_seen.clone()),
-            ("first_request_id", self.first_request_id.clone()),
-            ("status", self.status.map(|status| status.to_string())),
-            ("answer", self.status.map(|_| answer.to_owned())),
-            ("expires", self.expires.clone()),
-        ])
-    }
 }
