@@ -116,6 +116,7 @@ fn a_log_with_no_usable_line_is_an_error() {
     simulate(&config, "", "").assert_fails(2, "no request");
     simulate(&config, "hello\n", "--json").assert_fails(2, "<stdin>:1: it is in none of the known");
     simulate(&config, b"\xff\xfe{\0}\0", "").assert_fails(2, "not UTF-8");
+    simulate(&config, "{}\r{}", "").assert_fails(2, "carriage return");
     simulate(&config, "", "nowhere.log").assert_fails(2, "cannot read nowhere.log");
     simulate(&config, "", "--with plna=free").assert_fails(2, "no attribute \"plna\"");
     simulate(&json!({ "limit": [] }), "", "").assert_fails(1, "unknown field");

@@ -80,7 +80,7 @@ CONFIG = {
     ],
 }
 # No default format has what these routes' verdicts depend on.
-NEEDS_RECORD = ("/tokens", "/login", "/pay")
+NEEDS_RECORD = ("/tokens", "/login")
 
 
 @dataclass
@@ -193,7 +193,7 @@ def test_a_default_format_gives_each_request_envoys_status(recording, log, tmp_p
     judged = [name for name, path in recording.paths.items() if path not in NEEDS_RECORD]
 
     assert [simulated[name]["status"] for name in judged] == [recording.statuses[name] for name in judged]
-    unjudged = (simulated[name] for name, path in recording.paths.items() if path in ("/tokens", "/login"))
+    unjudged = (simulated[name] for name, path in recording.paths.items() if path in NEEDS_RECORD)
     assert {it["outcome"] for it in unjudged} == {"allowed"}
     summary = json.loads(simulate(CONFIG, zipped, "--json"))
     assert {it["attribute"] for it in summary["lacking"]} == {"bearer", "email", "idempotency-key"}

@@ -128,6 +128,19 @@ fn without_keys_a_retry_keeps_its_recorded_outcome_and_is_not_charged() {
 }
 
 #[test]
+fn a_missing_key_is_refused_only_while_the_config_requires_one() {
+    let details = "onceward.idempotency-key-missing";
+    let log = line(
+        0,
+        json!({ "method": "POST", "response_code": 400, "response_code_details": details }),
+    );
+    for (required, outcome) in [(true, "idempotency-key-missing"), (false, "allowed")] {
+        let config = json!({ "idempotency": { "scope": [], "required": required } });
+        assert_eq!(verdicts(&config, &log, "outcome"), json!([outcome]));
+    }
+}
+
+#[test]
 fn what_never_reached_the_filter_is_not_charged() {
     let log = [
         line(

@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use onceward::Millis;
 use onceward::config::spec::Spec;
 use onceward::config::{Config, Route};
 use onceward::driver::memory::{Decision, Draw, Exchange, Frame};
 use onceward::policy::is_success;
 use onceward::rate_limit::Limit;
 use onceward::request::Head;
+use onceward::{Millis, Reason};
 
 use super::demand::Use;
 use super::log::{Entry, MAX_DURATION, Origin};
@@ -155,10 +155,18 @@ impl<'a> Player<'a> {
         *view.lines.entry((route.index, has_key || has_id)).or_default() += 1;
         let is_blind = (has_key && view.effects.contains_key(&Rule::Idempotency(route.index)))
             || (has_id && view.effects.contains_key(&Rule::Dedupe(route.index)));
-        match entry.response.origin {
-            Origin::Filter(outcome) if is_blind && is_retry(outcome) => Some(outcome),
-            _ => None,
-        }
+        let outcome = match (entry.response.origin, entry.response.status?) {
+            (Origin::Filter(outcome), _) => outcome,
+            (Origin::Proxy, 200..=399) => "replayed",
+            (Origin::Proxy, 400) => Reason::KeyMissing.code(),
+            (Origin::Proxy, 409) => Reason::InProgress.code(),
+            (Origin::Proxy, 410) => Reason::OutcomeUnknown.code(),
+            (Origin::Proxy, 422) => Reason::KeyReused.code(),
+            _ => return None,
+        };
+        let is_required = route.idempotency.as_ref().is_some_and(|rule| rule.required);
+        let still_holds = is_required || outcome != Reason::KeyMissing.code();
+        (is_blind && is_retry(outcome) && still_holds).then_some(outcome)
     }
 
     fn answer(&mut self, entry: &Entry, route: Option<&Route>) -> Answer {

@@ -126,7 +126,7 @@ fn lack(lack: &Lack) -> String {
     let (limits, routes) = (list(&lack.limits), list(&lack.routes));
     let effect = match lack.effect {
         _ if lack.limits.is_empty() => {
-            format!("On {routes}, a retry counts as a new request unless its line says otherwise")
+            format!("A retry is known only if its line shows a replay, on these routes: {routes}")
         }
         Effect::LeftOut => format!("Left out for those: {limits}"),
         Effect::OnlyMeasured => format!("Only the peak use is measured for those: {limits}"),

@@ -46,7 +46,7 @@ pub(super) fn present(text: &str) -> &str {
 
 /// A status, or 0 where the client left. nginx writes 499 for that.
 pub(super) fn status(text: &str) -> Result<u16, Why> {
-    match text.trim().parse() {
+    match text.trim().trim_end_matches(".0").parse() {
         Ok(0 | 499) => Ok(0),
         Ok(status @ 100..=599) => Ok(status),
         _ if present(text).is_empty() => Ok(0),

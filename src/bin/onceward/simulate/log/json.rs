@@ -160,6 +160,8 @@ pub(super) fn parse(line: &str, names: &Names, previous: Millis) -> Result<Entry
     }
     if is_envoys {
         let (details, flags) = (fields.details.map(text), fields.flags.map(text));
+        // Without that field, a missing upstream's time says nothing.
+        let details = details.or(fields.service_time.is_none().then_some("".into()));
         entry.add_envoy_facts(details.as_deref(), &flags.unwrap_or_default());
     }
     entry.expect = fields.expect.map(|it| expected(&text(it))).transpose()?;

@@ -75,6 +75,8 @@ pub(crate) enum Origin {
     Upstream,
     /// Envoy, which could not connect.
     NoConnection,
+    /// Some part of Envoy, in a format that has no details to say which.
+    Proxy,
     /// The filter, with this outcome.
     Filter(&'static str),
     /// A filter that comes before ours, such as authentication.
@@ -130,13 +132,15 @@ impl Entry {
         let is_ahead = details.is_some_and(|it| AHEAD.iter().any(|start| it.starts_with(start)))
             || has_flag(&["UAEX", "DPE"]);
         let Response { status, service_time, .. } = self.response;
-        let is_bare_429 = status == Some(429) && service_time.is_none() && details.is_none();
+        // With no details, only the lack of an upstream's time shows that the proxy has answered.
+        let is_local =
+            service_time.is_none() && details.is_none() && named.is_none() && flags == "-";
         self.response.origin = match named.and_then(filters_answer) {
             Some(outcome) => Origin::Filter(outcome),
             None if is_ahead && named.is_none() => Origin::Ahead,
             None if has_flag(&["UF", "UH", "UO", "NC"]) => Origin::NoConnection,
-            // With no details, only the lack of an upstream's time shows whose 429 it is.
-            None if is_bare_429 && named.is_none() => Origin::Filter(Reason::RateLimited.code()),
+            None if is_local && status == Some(429) => Origin::Filter(Reason::RateLimited.code()),
+            None if is_local => Origin::Proxy,
             None => Origin::Upstream,
         };
         // A status beside a disconnect may be that of a detached call's placeholder.
@@ -163,6 +167,7 @@ fn filters_answer(name: &str) -> Option<&'static str> {
 fn parse(line: &str, names: &Names, previous: Millis) -> Result<Entry, Why> {
     match line.as_bytes() {
         bytes if bytes.contains(&0) => Err("it is not UTF-8 text".into()),
+        bytes if bytes.contains(&b'\r') => Err("it has a carriage return with no line feed".into()),
         [b'{', ..] => json::parse(line, names, previous),
         [b'[', ..] => envoy::parse(line),
         [_, _, _, _, b'-', _, _, b'-', _, _, b'T', ..] => envoy::parse_rendered(line),
