@@ -129,8 +129,9 @@ def test_the_image_comes_back_from_a_registry_and_its_module_serves(dist, start_
 
 
 def test_cargo_install_from_a_git_url_gives_a_working_command(git_url, clone, tmp_path):
-    # It reuses the dependencies that `make run` compiled.
+    # It reuses the dependencies that `make run` compiled, and saves a minute by not optimising the rest.
+    quick = ["--config", "profile.command.package.onceward.opt-level=0"]
     flags = ["--locked", "--profile", "command", "--root", tmp_path, "--target-dir", clone / "target"]
-    run(ROOT / "scripts/cargo", "install", "--git", git_url, *flags)
+    run(ROOT / "scripts/cargo", "install", "--git", git_url, *flags, *quick)
     rendered = run(tmp_path / "bin/onceward", "render", "envoy", ROOT / "envoy/onceward.json", cwd=os.sep)
     assert rendered == (ROOT / "envoy/envoy.yaml").read_text()

@@ -40,7 +40,9 @@ pub(super) fn parse(line: &str) -> Result<Entry, Why> {
     if details.is_some() {
         entry.peer = tail.split_ascii_whitespace().nth(3).and_then(fields::address);
     }
-    entry.add_envoy_facts(details, flags);
+    // A router may be told to leave out the upstream's time.
+    let has_upstream = quoted[4 + more] != "-";
+    entry.add_envoy_facts(details.or(has_upstream.then_some("via_upstream")), flags);
     Ok(entry)
 }
 
