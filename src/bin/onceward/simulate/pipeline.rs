@@ -5,7 +5,7 @@ use std::thread::{Scope, ScopedJoinHandle};
 
 /// Items cross in batches, since waking a thread costs more than an item does.
 const BATCH: usize = 256;
-const BATCHES_AHEAD: usize = 4;
+const BATCHES_AHEAD: usize = 16;
 
 pub(super) struct Output<T> {
     batch: Vec<T>,
