@@ -121,6 +121,13 @@ impl Attributes {
         }
     }
 
+    /// Whether an attribute reads a header whose name `is_wanted`.
+    pub(super) fn has_header(&self, is_wanted: &dyn Fn(&str) -> bool) -> bool {
+        let reads_it =
+            |leaf: &&Attribute| matches!(&leaf.source, Source::Header(name) if is_wanted(name));
+        self.by_name.values().any(|attribute| attribute.leaves().iter().any(reads_it))
+    }
+
     fn add(&mut self, attribute: Attribute) -> Rc<Attribute> {
         self.by_name.entry(attribute.name.clone()).or_insert(Rc::new(attribute)).clone()
     }

@@ -239,7 +239,12 @@ impl Config {
                 .map(|it| redis(it, &top.key("store").key("redis")))
                 .transpose()?,
             keys_from_env: keys_from_env(store, &top.key("store").key("encrypt"))?,
-            report_header: report::header(spec.report.as_ref(), &top.key("report"))?,
+            report_header: report::header(
+                spec.report.as_ref(),
+                &attributes,
+                &routes,
+                &top.key("report"),
+            )?,
             report: report::compile(spec.report.as_ref(), &attributes, &top.key("report"))?,
             operator_tokens: operator::tokens(spec, &top.key("operator"))?,
             door: None,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::attributes::{Attributes, request_header};
 use super::replies::check_header_name;
 use super::spec::ReportSpec;
-use super::{Bounds, ConfigError, JsonPath};
+use super::{Bounds, ConfigError, JsonPath, Route};
 use crate::request::Attribute;
 
 /// What the decision record holds besides the decision: a config's `report`.
@@ -35,18 +35,33 @@ pub(super) fn compile(
 
 pub(super) fn header(
     spec: Option<&ReportSpec>,
+    all: &Attributes,
+    routes: &[Route],
     at: &JsonPath,
 ) -> Result<Option<String>, ConfigError> {
     let Some(name) = spec.and_then(|spec| spec.upstream_header.as_ref()) else { return Ok(None) };
     let at = at.key("upstream_header");
     check_header_name(&request_header(name), &at)?;
     // One of Envoy's could undo the order not to retry a keyed request.
-    let is_taken = ["authorization", "cookie", "content-type", "idempotency-key"]
-        .contains(&&*name.0)
+    let is_taken = [
+        "authorization",
+        "cookie",
+        "content-type",
+        "idempotency-key",
+        "x-forwarded-for",
+        "x-request-id",
+    ]
+    .contains(&&*name.0)
         || ["x-envoy-", "x-onceward-exit-", "x-onceward-hold"]
             .iter()
             .any(|it| name.0.starts_with(it));
-    if is_taken {
+    // A client's copies are removed before any rule looks, those with `_` for `-` too.
+    let is_copy = |other: &str| other.replace('_', "-") == name.0.replace('_', "-");
+    let mut keyed = routes.iter().flat_map(|route| &route.idempotency);
+    let is_read = all.has_header(&is_copy)
+        || keyed
+            .any(|rule| is_copy(&rule.header) || rule.compare.headers.iter().any(|it| is_copy(it)));
+    if is_taken || is_read {
         return Err(at.error(
             "the report would replace this header in every request; pick a name of its own",
         ));

@@ -19,7 +19,7 @@ struct Draw {
 }
 
 /// Adds a check for each counter that `first` or a later reading draws on. A fault adds none.
-pub(super) fn add<'a>(
+pub(crate) fn add<'a>(
     checks: &mut Vec<LimitCheck<'a>>,
     limit: &'a Limit,
     mode: Mode,

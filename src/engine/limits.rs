@@ -7,7 +7,7 @@ use crate::rate_limit::{Limit, Terms};
 use crate::store::{Action, LimitChecks, LimitPermit, Settlement};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     /// The request is to run, so every limit is charged.
     Run,
     /// It is answered from a known key or id, so only `count_retries` limits are charged.

@@ -36,8 +36,10 @@ mod verdict;
 use std::cell::Cell;
 use std::rc::Rc;
 
+pub(crate) use counters::add as add_checks;
 pub(crate) use detach::LATENESS;
 pub(crate) use flow::run;
+pub(crate) use limits::Mode;
 pub(crate) use matched::Matched;
 pub(crate) use request_body::RequestBody;
 pub(crate) use response_body::ResponseBody;

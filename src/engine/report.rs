@@ -59,9 +59,19 @@ impl<S: Stream> Flow<'_, S> {
         if self.holds_credential(attribute) {
             return short_hash(&value).into();
         }
-        let text =
-            |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_VALUE)]).into();
-        let Some(members) = attribute.members(&value) else { return text(&value) };
+        let text = |bytes: &[u8]| {
+            let mut text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_VALUE)]);
+            // So that two long values which start alike stay two callers.
+            if bytes.len() > MAX_VALUE {
+                text = [&text, "...", &short_hash(bytes)].concat().into();
+            }
+            text.into()
+        };
+        let Some(members) = attribute.members(&value) else {
+            // A map, such as all of the request's headers, may hold anything.
+            let is_map = attribute.may_be_list() && value.contains(&0);
+            return if is_map { short_hash(&value).into() } else { text(&value) };
+        };
         let (mut listed, mut size) = (Vec::new(), 0);
         for member in members {
             if size < MAX_VALUE {

@@ -10,14 +10,15 @@ use super::pattern::host_name;
 use super::{authorization, digits, property};
 
 /// The tag of `bearer`, `authorization` and every cookie has one of these in it too.
-const CREDENTIAL_WORDS: [&str; 11] = [
+const CREDENTIAL_WORDS: [&str; 12] = [
     "auth",
     "bearer",
     "cookie",
     "credential",
     "jwt",
     "key",
-    "password",
+    "passw",
+    "pwd",
     "secret",
     "session",
     "signature",

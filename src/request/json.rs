@@ -160,7 +160,7 @@ impl<'de, 'a> Visitor<'de> for Children<'a> {
 
 /// A JSON scalar as text, so that `7`, `7.0` and `"7"` are one identity. Part of the stored
 /// format: identities hold this text.
-pub(crate) fn scalar(json: &str) -> Result<Vec<u8>, &'static str> {
+pub fn scalar(json: &str) -> Result<Vec<u8>, &'static str> {
     let text = match json.as_bytes() {
         [b'{' | b'[', ..] => return Err(NOT_SCALAR),
         [b'"', ..] => serde_json::from_str(json).map_err(|_| BROKEN)?,

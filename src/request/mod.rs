@@ -42,6 +42,7 @@ pub use client_ip::{ClientIp, TrustedProxies};
 pub use condition::{Accepted, Condition, Test};
 pub(crate) use credentials::bearer_tokens;
 pub use head::Head;
+pub use json::scalar as json_scalar;
 pub(crate) use pattern::{NO_ROUTE, name_and_port};
 pub use pattern::{Pattern, Segment};
 pub use property::Properties;

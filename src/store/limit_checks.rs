@@ -137,7 +137,7 @@ impl<'a> LimitCheck<'a> {
         Budget { quota, capacity, cost: cost.min(capacity), ..budget }
     }
 
-    pub(super) fn settles(&self) -> bool {
+    pub(crate) fn settles(&self) -> bool {
         self.is_metered && !self.limit.usage().is_empty()
     }
 

@@ -159,14 +159,18 @@ def test_a_credential_is_only_ever_a_hash(proxy, upstream):
         "customer": {"header": "X-Api-Key"},
         "access_token": {"query": "t"},
         "absent_key": {"header": "x-absent"},
+        "login": {"query": "passwd"},
+        "everything": {"property": ["request", "headers"]},
         "caller": {"first_of": ["customer", "ip"]},
         "visitor": {"first_of": ["absent_key", "ip"]},
     }
     api = proxy(limited(5) | {"attributes": attributes} | reporting("bearer", "authorization", *attributes))
-    api.get("/?t=hush-3", bearer="hush-0", headers={"cookie": "sid=hush-1", "x-api-key": "hush-2"})
+    api.get(
+        "/?t=hush-3&passwd=hush-4", bearer="hush-0", headers={"cookie": "sid=hush-1", "x-api-key": "hush-2"}
+    )
     found = record(api, "/", 200)["attributes"]
-    assert found.pop("authorization").startswith("sha256:")
-    hashed = {"bearer": 0, "sid": 1, "customer": 2, "caller": 2, "access_token": 3}
+    assert [found.pop(name)[:7] for name in ("authorization", "everything")] == ["sha256:"] * 2
+    hashed = {"bearer": 0, "sid": 1, "customer": 2, "caller": 2, "access_token": 3, "login": 4}
     expected = {name: short_hash(f"hush-{number}") for name, number in hashed.items()}
     assert found == expected | {"absent_key": None, "visitor": "127.0.0.1"}
     assert "hush" not in api.log() + upstream.runs()[0].headers[HEADER]
@@ -190,10 +194,12 @@ def test_text_from_a_request_stays_text(proxy, upstream):
         "%REQ(host)% ${x}",
         "é😀\u2028",
     ]
-    cases = [*((text, text) for text in texts), ("x" * 5000, "x" * 256), ("x" + "é" * 200, "x" + "é" * 127)]
+    cut = {"x" * 5000: "x" * 256, "x" + "é" * 200: "x" + "é" * 127 + "\ufffd"}
+    cases = [(text, text) for text in texts]
+    cases += [(text, f"{start}...{short_hash(text)}") for text, start in cut.items()]
     for number, (text, expected) in enumerate(cases):
         assert api.post(f"/{number}", json={"to": text}).status == 200
         line = logged(api, f"/{number}", 200)
         assert (line.isascii(), line.isprintable()) == (True, True)
-        assert json.loads(line)["attributes"]["to"].removesuffix("\ufffd") == expected
+        assert json.loads(line)["attributes"]["to"] == expected
         assert upstream.runs()[number].headers[HEADER] == line

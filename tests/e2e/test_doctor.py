@@ -131,6 +131,15 @@ def test_faults_of_the_whole_envoy_are_found(start_envoy):
     assert not any(key in json.dumps(doctor(dump(api))) for key in KEYS.values())
 
 
+def test_an_exit_that_retries_is_found(start_envoy):
+    def edit(it):
+        [listener] = (listener for listener in it.listeners if listener["name"] == EXIT)
+        manager = listener["filter_chains"][0]["filters"][-1]["typed_config"]
+        manager["route_config"]["virtual_hosts"][0]["retry_policy"] = {"retry_on": "5xx"}
+
+    assert_both_find(start_envoy(relayed(), workers=1, edit=edit), "exit-repeats")
+
+
 def test_a_bootstrap_with_internal_listeners_must_enable_them():
     """Envoy does not start like this, so it has no dump."""
     text = (ROOT / "envoy/envoy.yaml").read_text()

@@ -124,3 +124,16 @@ def test_a_command_that_names_no_one_budget_says_what_it_lacks_and_changes_nothi
         status, message = door.refusal("limit", "reset", *arguments)
         assert (status, hint in message) == (2, True), message
     assert door.changes() == []
+
+
+def test_a_value_is_found_as_it_was_sent_or_the_command_says_why_not(operated):
+    rule = limit(2, "shops", by=["shop", "price"], store="local")
+    routes = [{"match": "/shops/{shop}", "limits": [rule]}]
+    api, door = operated({"attributes": {"price": {"body": "/price"}}, "routes": routes})
+    api.post("/shops/a%40b", body=b'{"price": 12.50}', headers={"content-type": "application/json"})
+    for shop in ("a%40b", "a@b"):
+        assert door.limit("show", "shops", shop=shop, price="12.5")["remaining"] == 1
+    missed = door.run("limit", "reset", "shops", shop="a@b", price="12.50").stderr.decode()
+    assert "give it as 12.5" in missed
+    assert "had no count and no ban" in missed
+    assert b"had no count" not in door.run("limit", "reset", "shops", shop="a@b", price="12.5").stderr

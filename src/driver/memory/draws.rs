@@ -3,8 +3,9 @@
 use super::frames::Properties;
 use crate::Millis;
 use crate::config::Config;
-use crate::rate_limit::Limit;
+use crate::engine::{self, Mode};
 use crate::request::{Head, Identity, Reading, Request};
+use crate::store::LimitCheck;
 
 /// What a request would take from one caller's budget.
 #[derive(Clone, Debug)]
@@ -24,6 +25,19 @@ pub struct Draw {
     pub reset: Option<usize>,
 }
 
+impl Draw {
+    fn of(check: LimitCheck) -> Self {
+        Self {
+            limit: check.limit.index,
+            units: check.budget.cost,
+            is_settled: check.settles(),
+            anchor: check.terms.number(),
+            caller: check.identity,
+            reset: None,
+        }
+    }
+}
+
 /// The index of a request's route, and each budget that it draws on or clears. A limit that cannot
 /// read the request has none.
 pub fn draws(
@@ -40,21 +54,19 @@ pub fn draws(
     request.respellings = &respellings;
     request.set_body(Ok(body.to_vec()));
 
-    let mut draws = Vec::new();
+    let mut checks = Vec::new();
     let respelled = respellings
         .iter()
         .map(|it| (&config.routes[it.route], it.pattern.as_deref(), &it.path[..]));
     let as_written = own.map(|(route, pattern)| (route, pattern, head.path()));
     for (route, pattern, path) in as_written.into_iter().chain(respelled) {
         for limit in &route.limits {
-            for draw in of_limit(limit, Reading::first(&request, pattern, path, &**limit)) {
-                let is_same = |it: &Draw| it.limit == draw.limit && it.caller == draw.caller;
-                if !draws.iter().any(is_same) {
-                    draws.push(draw);
-                }
-            }
+            let reading = Reading::first(&request, pattern, path, &**limit);
+            _ = engine::add_checks(&mut checks, limit, Mode::Run, reading);
         }
     }
+    checks.retain(|check| !check.terms.is_block());
+    let mut draws: Vec<_> = checks.into_iter().map(Draw::of).collect();
     for (index, limit) in own.iter().flat_map(|(route, _)| route.resets.iter().enumerate()) {
         if let Ok(caller) = request.identity(&limit.by) {
             let (limit, reset) = (limit.index, Some(index));
@@ -62,33 +74,4 @@ pub fn draws(
         }
     }
     (own.map(|(route, _)| route.index), draws)
-}
-
-/// Each element of a batch adds its cost. Further readings of the same element do not.
-fn of_limit(limit: &Limit, first: Reading) -> Vec<Draw> {
-    let mut found: Vec<(Draw, Option<usize>)> = Vec::new();
-    let result = first.for_each(|reading| {
-        let Some(applied) = limit.applied_in(reading)? else { return Ok(()) };
-        let (element, count) = reading.element().unzip();
-        let units = applied.budget.cost.saturating_mul(count.unwrap_or(1));
-        match found.iter_mut().find(|(draw, _)| draw.caller == applied.identity) {
-            Some((draw, latest)) if element.is_some() && element != *latest => {
-                (draw.units, *latest) = (draw.units.saturating_add(units), element);
-            }
-            Some((draw, _)) => draw.units = draw.units.max(units),
-            None => {
-                let draw = Draw {
-                    limit: limit.index,
-                    caller: applied.identity,
-                    units,
-                    is_settled: applied.is_metered && !limit.usage().is_empty(),
-                    anchor: applied.terms.number(),
-                    reset: None,
-                };
-                found.push((draw, element));
-            }
-        }
-        Ok(())
-    });
-    if result.is_ok() { found.into_iter().map(|(draw, _)| draw).collect() } else { Vec::new() }
 }

@@ -161,3 +161,15 @@ fn a_route_names_only_a_limit_that_it_can_charge() {
     assert_says(beside(&json!("per_shop")), r#""shop", which this route's patterns lack"#);
     assert_says(beside(&own), "write only its name here");
 }
+
+#[test]
+fn the_report_may_not_replace_a_header_that_a_rule_reads() {
+    for mut config in [
+        json!({ "attributes": { "k": { "header": "X_Mine" } } }),
+        json!({ "idempotency": { "scope": [], "header": "X-Mine" } }),
+        json!({ "idempotency": { "scope": [], "compare": { "headers": ["X-Mine"] } } }),
+    ] {
+        config["report"] = json!({ "upstream_header": "X-Mine" });
+        assert_says(config, "pick a name of its own");
+    }
+}

@@ -49,6 +49,7 @@ fn an_edit_that_needs_another_bootstrap_changes_nothing() {
         (("", "{}"), ("", DETACHED), r#"the cluster "detach""#),
         (("", DETACHED), ("", &hasty), "`detach.timeout`"),
         (("", "{}"), ("--redis r:1", ON_REDIS), "the Redis bridge"),
+        (("--redis r:1", ON_REDIS), ("", "{}"), "the Redis bridge"),
         (("--redis r:1", ON_REDIS), ("--redis r:1", &patient), "the Redis bridge"),
         (("--redis r:1", ON_REDIS), ("--redis r:2", ON_REDIS), r#"the cluster "onceward_redis""#),
         (("--redis r:1", ON_REDIS), ("--redis r:1", &sealed), "`store.encrypt`"),
@@ -73,6 +74,17 @@ fn an_edit_may_stop_using_a_cluster_but_not_start_again() {
     watched.render("", RELAYED).output();
     // Envoy may have restarted on the bootstrap that lacks it.
     watched.render("", DETACHED).assert_fails(2, "Stop Envoy");
+}
+
+#[test]
+fn an_edit_that_loses_keys_says_so() {
+    let watched = Watched::new("lossy");
+    let scoped = |scope| format!(r#"{{"idempotency": {{"scope": ["{scope}"]}}}}"#);
+    assert_eq!(watched.render("", &scoped("bearer")).stderr, "");
+    assert_eq!(watched.render("", &scoped("bearer")).stderr, "");
+    let outcome = watched.render("", &scoped("ip"));
+    assert_eq!(outcome.status, 0);
+    assert!(outcome.stderr.contains("Retries would run again.\nwarning: that edit is now live"));
 }
 
 #[test]

@@ -166,3 +166,11 @@ fn without_the_host_no_limit_applies_that_a_route_for_a_host_might_lift() {
     assert_eq!(["", "--with host=status.test", "--with host=api.test"].map(refused), [0, 0, 1]);
     assert_eq!(summary(&config, NGINX, "")["lacking"][0]["attribute"], "host");
 }
+
+#[test]
+fn a_request_that_the_filter_could_not_read_spends_nothing() {
+    let config = with_attributes(limit(json!({ "quota": 1, "by": ["api_key"] })));
+    let anonymous = |at, outcome| line(at, record(outcome, json!({ "api_key": null })));
+    let log = anonymous(0, "attribute-invalid") + &anonymous(1, "allowed");
+    assert_eq!(verdicts(&config, log, "outcome"), json!(["attribute-invalid", "allowed"]));
+}

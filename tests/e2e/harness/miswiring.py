@@ -17,6 +17,7 @@ _BY_CLAIM = {"attributes": {"user": {"jwt": "sub"}}, "idempotency": {"scope": ["
 _MIRROR = {"request_mirror_policies": [{"cluster": "app"}]}
 _CODEC = http_filter("upstream_codec", "UpstreamCodec")
 _LUA = http_filter("lua", "Lua")
+_REMOVE_ENVOYS = {"remove_on_match": {"key_matcher": {"prefix": "x-envoy-"}}}
 _SERVICE = {"envoy_grpc": {"cluster_name": "app"}}
 
 
@@ -83,6 +84,9 @@ class Wiring:
         self.host["routes"] = [{"match": {"prefix": "/"}, "direct_response": {"status": 404}}]
         return self.configure({**config, "role": "operator", "operator": {"token_sha256": "ab" * 32}})
 
+    def beside(self, suffix: str) -> "Wiring":
+        return Wiring(self.name + suffix, self._bootstrap)
+
     def drop(self, part: Json) -> None:
         (self._bootstrap.listeners if "filter_chains" in part else self._bootstrap.clusters).remove(part)
 
@@ -139,6 +143,19 @@ def _split_traffic(it: Wiring) -> None:
 def _expose_bridge(it: Wiring) -> None:
     it.claim_address(it.on_redis().bridge, "0.0.0.0", 3)
     it.lead(it.bridge_cluster, _socket("127.0.0.1", 3))
+
+
+def _remove_key_early(it: Wiring) -> None:
+    config = {
+        "@type": f"{_EXTENSIONS}.http.early_header_mutation.header_mutation.v3.HeaderMutation",
+        "mutations": [{"remove": "idempotency-key"}],
+    }
+    it.manager["early_header_mutation_extensions"] = [{"name": "early", "typed_config": config}]
+
+
+def _route_to_door(it: Wiring) -> None:
+    it.claim_address(it.beside("/door").as_door().listener, "127.0.0.1", 4)
+    it.lead(it.own_cluster(), _socket("127.0.0.1", 4))
 
 
 def _allow_origins_too_late(it: Wiring) -> None:
@@ -204,7 +221,13 @@ FAULTS: dict[str, Callable[[Wiring], object]] = {
         request_headers_to_add=[{"header": {"key": "x-envoy-max-retries", "value": "3"}}]
     ),
     "max-retries-changed.filter": lambda it: it.behind(_mutation("x-envoy-max-retries")),
+    "max-retries-changed.pattern": lambda it: it.behind(
+        http_filter("header_mutation", "HeaderMutation", mutations={"request_mutations": [_REMOVE_ENVOYS]})
+    ),
+    "key-removed": lambda it: it.ahead(_mutation("Idempotency-Key")),
+    "key-removed.early": _remove_key_early,
     "relay-missing": lambda it: it.relayed().upstream_filters.pop(0),
+    "relay-missing.disabled": lambda it: it.relayed().upstream_filters[0].update(disabled=True),
     "relay-bypassed": _bypass_relay,
     "relay-misplaced": lambda it: it.relayed().upstream_filters.insert(1, _mutation("x-debug")),
     "helper-exposed": _expose_bridge,
@@ -247,7 +270,8 @@ FAULTS: dict[str, Callable[[Wiring], object]] = {
     "door-other-vm": lambda it: it.as_door().plugin["vm_config"].update(vm_id="onceward-bridge"),
     "door-other-config": lambda it: it.as_door(_KEYED | {"namespace": "old"}),
     "door-shares-listener": lambda it: it.as_door().host["routes"].insert(0, it.route),
-    "door-public": lambda it: it.claim_address(it.as_door().listener, "0.0.0.0", 1),
+    "door-routed": _route_to_door,
+    "door-public": lambda it: it.claim_address(it.as_door().listener, "0.0.0.0", 5),
     "door-on-network": lambda it: it.claim_address(it.as_door().listener, "10.0.0.1", 2),
     # Only a dump tells Envoy's version, and only an old one has this fault.
     "replays-unprocessed": lambda it: it.ahead(

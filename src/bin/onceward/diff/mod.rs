@@ -13,6 +13,8 @@ mod stores;
 
 use std::path::PathBuf;
 
+use onceward::config::Config;
+
 use crate::Failure;
 use crate::output::Format;
 use crate::source::Source;
@@ -61,8 +63,18 @@ pub(crate) fn run(arguments: &Arguments) -> Result<String, Failure> {
     }
     let (old, new) = (Source::read(&arguments.old)?, Source::read(&arguments.new)?);
     let (old, new) = (old.filter()?, new.filter()?);
-    let configs = Edit { old: &*old, new: &*new };
+    let report = compare(Edit { old: &old, new: &new });
+    let output = arguments.format.print(&report, Report::for_people);
+    if report.runs_again { Err(Failure::Found(output)) } else { Ok(output) }
+}
 
+/// The table for an edit that would let retries run again. `None` for any other.
+pub(crate) fn danger(old: &Config, new: &Config) -> Option<String> {
+    let report = compare(Edit { old, new });
+    report.runs_again.then(|| report.for_people())
+}
+
+fn compare(configs: Edit<&Config>) -> Report {
     let requests = requests::every_kind(configs);
     let routed: Vec<_> =
         requests.iter().filter_map(|head| requests::route(configs, head)).collect();
@@ -70,8 +82,5 @@ pub(crate) fn run(arguments: &Arguments) -> Result<String, Failure> {
     operations::compare(&routed, &mut findings);
     limits::compare(configs, &routed, &mut findings);
     stores::compare_seals(configs, &mut findings);
-
-    let report = findings.into_report();
-    let output = arguments.format.print(&report, Report::for_people);
-    if report.runs_again { Err(Failure::Found(output)) } else { Ok(output) }
+    findings.into_report()
 }

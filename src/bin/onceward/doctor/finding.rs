@@ -56,12 +56,14 @@ kinds! {
 
     Fault Mirroring,
     Fault MaxRetriesChanged,
+    Fault KeyRemoved,
 
     Fault RelayMissing,
     Fault RelayBypassed,
     Fault RelayMisplaced,
     Fault ExitClusterMissing,
     Fault ExitMissing,
+    Fault ExitRepeats,
     Fault InternalListenersOff,
     Fault HelperExposed,
     Warning SmallCircuitBreaker,
@@ -93,6 +95,7 @@ kinds! {
     Fault DoorOtherVm,
     Fault DoorOtherConfig,
     Fault DoorSharesListener,
+    Fault DoorRouted,
     Fault DoorPublic,
     Warning DoorOnNetwork,
 

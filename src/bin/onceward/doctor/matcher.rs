@@ -120,14 +120,31 @@ fn passes(test: Message, sample: &Sample) -> Match {
 }
 
 fn value_passes(test: Message, value: &str) -> Option<bool> {
-    let first =
-        |fields: [&str; 2]| fields.map(|it| test.text(it)).into_iter().find(|it| !it.is_empty());
-    if let Some(exact) = first(["string_match.exact", "exact_match"]) {
-        let ignores_case = test.is_true("string_match.ignore_case");
-        return Some(exact == value || (ignores_case && exact.eq_ignore_ascii_case(value)));
+    if test.has("exact_match") {
+        return Some(test.text("exact_match") == value);
     }
-    let expression = first(["string_match.safe_regex.regex", "safe_regex_match.regex"])?;
-    Some(whole_match(expression)?.is_match(value))
+    if test.has("safe_regex_match") {
+        return Some(whole_match(test.text("safe_regex_match.regex"))?.is_match(value));
+    }
+    text_matches(test.get("string_match"), value)
+}
+
+/// What a `StringMatcher` makes of `text`. `None` if it cannot be evaluated here.
+pub(super) fn text_matches(matcher: Message, text: &str) -> Option<bool> {
+    if matcher.has("safe_regex") {
+        return Some(whole_match(matcher.text("safe_regex.regex"))?.is_match(text));
+    }
+    let fold = |text: &str| {
+        if matcher.is_true("ignore_case") { text.to_ascii_lowercase() } else { text.to_owned() }
+    };
+    let field = ["exact", "prefix", "suffix", "contains"].into_iter().find(|it| matcher.has(it))?;
+    let (text, wanted) = (fold(text), fold(matcher.text(field)));
+    Some(match field {
+        "prefix" => text.starts_with(&wanted),
+        "suffix" => text.ends_with(&wanted),
+        "contains" => text.contains(&wanted),
+        _ => text == wanted,
+    })
 }
 
 fn whole_match(expression: &str) -> Option<Regex> {

@@ -6,8 +6,11 @@ use std::rc::Rc;
 use onceward::config::{Config, Route};
 use onceward::driver::memory::Properties;
 use onceward::headers::Headers;
-use onceward::request::{Attribute, Head, Pattern, Request, Source, short_hash};
+use onceward::request::{Attribute, Head, Pattern, Request, Source, json_scalar, short_hash};
+use percent_encoding::percent_decode_str;
+use serde_json::Number;
 
+use super::note;
 use crate::Failure;
 use crate::explain::{self, Url};
 
@@ -62,8 +65,8 @@ impl<'a> Caller<'a> {
                 return Err(Failure::Usage(format!("--with gives {name:?} twice")));
             }
             let value = checked(attribute, value).map_err(Failure::Usage)?;
-            properties = properties.with_attribute(name, value);
-            given.push((attribute, value.to_owned()));
+            properties = properties.with_attribute(name, value.as_bytes());
+            given.push((attribute, value));
         }
         Ok(Self { config, head, matched, given, properties })
     }
@@ -113,10 +116,10 @@ pub(super) fn flag_for(attribute: &Attribute) -> String {
 }
 
 /// The value as the filter would find it, or why the filter cannot have seen it.
-fn checked<'v>(attribute: &Attribute, value: &'v str) -> Result<&'v str, String> {
+fn checked(attribute: &Attribute, value: &str) -> Result<String, String> {
     let name = &attribute.name;
     match (&attribute.source, value.trim()) {
-        (_, "") => Ok(""),
+        (_, "") => Ok(String::new()),
         // An identity says which choice it came from.
         (Source::FirstOf(_), _) => {
             Err(format!("{name:?} is a first_of, so give the choice: {}", flag_for(attribute)))
@@ -127,14 +130,35 @@ fn checked<'v>(attribute: &Attribute, value: &'v str) -> Result<&'v str, String>
             Err(format!("that is only the log's hash of {name:?}; give the value itself"))
         }
         (Source::Ip, address) => match address.parse::<IpAddr>() {
-            Ok(_) => Ok(address),
+            Ok(_) => Ok(address.to_owned()),
             Err(_) => Err(format!("{address:?} is not an IP address")),
         },
         (Source::Bearer, token) => match token.split_once(' ') {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
-            _ => Ok(token),
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
+                Ok(token.trim().to_owned())
+            }
+            _ => Ok(token.to_owned()),
         },
-        _ => Ok(value),
+        (Source::Parameter(_) | Source::Query(_) | Source::Cookie(_), sent) => {
+            let decoded = percent_decode_str(sent).decode_utf8();
+            decoded
+                .map(Into::into)
+                .map_err(|_| format!("{name:?} is not UTF-8; give it by --request"))
+        }
+        (Source::Body(_) | Source::Json { .. }, sent) => {
+            // Only the user knows whether it had quotes.
+            if serde_json::from_str::<Number>(sent).is_ok()
+                && let Ok(plain) = json_scalar(sent)
+                && plain != sent.as_bytes()
+            {
+                let plain = String::from_utf8_lossy(&plain);
+                note(&format!(
+                    "if {name:?} was a JSON number and not a string, give it as {plain}"
+                ));
+            }
+            Ok(value.to_owned())
+        }
+        _ => Ok(value.to_owned()),
     }
 }
 

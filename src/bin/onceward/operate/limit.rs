@@ -158,6 +158,12 @@ impl<'a> Counters<'a> {
 
     fn reset(&self) -> Result<(), Failure> {
         let is_in_redis = self.has_redis && !self.limit.is_local;
+        // A damaged counter cannot be read, and can still be cleared.
+        if let Ok(Shown { remaining, banned_for: None, .. }) = self.show()
+            && remaining.is_none_or(|units| units == self.quota_and_capacity().1)
+        {
+            note("this caller had no count and no ban; check the values of --with");
+        }
         for part in [Part::Count, Part::Ban] {
             self.order(part, self.limit.is_local, true)?;
             // An outage may have left a count in this proxy too.
@@ -174,6 +180,12 @@ impl<'a> Counters<'a> {
         Ok(())
     }
 
+    /// A caller who is blocked or unlimited now may still have a ban, or an earlier count.
+    fn quota_and_capacity(&self) -> (u64, u64) {
+        let quota = if let Quota::Units(units @ 1..) = self.quota { units } else { 1 };
+        (quota, self.burst.unwrap_or(quota))
+    }
+
     /// `None` if it is not known whose counter to use.
     fn order(
         &self,
@@ -183,8 +195,7 @@ impl<'a> Counters<'a> {
     ) -> Result<Option<CounterAnswer>, Failure> {
         let whose = if part == Part::Ban { &self.offender } else { &self.identity };
         let Some(identity) = whose else { return Ok(None) };
-        // A caller who is blocked or unlimited now may still have a ban, or an earlier count.
-        let quota = if let Quota::Units(units @ 1..) = self.quota { units } else { 1 };
+        let (quota, capacity) = self.quota_and_capacity();
         let order = CounterOrder {
             subject: &self.subject,
             limit: &self.limit.name,
@@ -192,7 +203,7 @@ impl<'a> Counters<'a> {
             identity: identity.as_bytes(),
             is_local,
             quota,
-            capacity: self.burst.unwrap_or(quota),
+            capacity,
             anchor: self.anchor,
             resets,
         };

@@ -16,6 +16,7 @@ use minijinja::{Value, context};
 use onceward::config::{Config, Route};
 use onceward::idempotency::Detach;
 
+use crate::{diff, print_to_stderr};
 use door::Door;
 use options::{Address, Kubernetes};
 pub(crate) use options::{Gateway, Platform};
@@ -147,11 +148,19 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
         && let Some(directory) = &envoy.watch
     {
         let watched = |is_door| fill("watched.yaml.j2", context! { is_door, ..values.clone() });
-        let mut files = vec![("onceward.yaml", watched(false)?)];
+        let mut files = vec![(watch::FILTER, watched(false)?)];
         if door.is_some() {
             files.push(("onceward-door.yaml", watched(true)?));
         }
-        watch::publish(Path::new(directory), &watch::parts(envoy, &wiring, &variables), &files)?;
+        let directory = Path::new(directory);
+        let danger = watch::running(directory).and_then(|old| diff::danger(&old, config));
+        watch::publish(directory, &watch::parts(envoy, &wiring, &variables), &files)?;
+        // Even with --quiet, since the edit is live.
+        if let Some(table) = danger {
+            print_to_stderr(&format!(
+                "{table}warning: that edit is now live; render the old config to find those keys again"
+            ));
+        }
     }
     Ok(output)
 }

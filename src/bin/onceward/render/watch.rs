@@ -8,12 +8,16 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::{fs, process};
 
+use onceward::config::{self, Config, Plugin};
 use serde_json::{Value, json};
 
 use super::options::Envoy;
 use super::wiring::Wiring;
+use crate::yaml;
 
 const RECORD: &str = "wiring.json";
+pub(super) const BRIDGE: &str = "the Redis bridge";
+pub(super) const FILTER: &str = "onceward.yaml";
 
 /// The parts of a bootstrap that depend on the flags or the config, each under its name in messages.
 pub(super) type Parts = BTreeMap<String, Value>;
@@ -30,6 +34,8 @@ pub(super) fn parts(flags: &Envoy, wiring: &Wiring, variables: &BTreeSet<&String
         ("--buffer-uploads", json!(flags.buffer_uploads)),
         ("the variables of `store.encrypt`", json!(variables)),
     ];
+    // Leaving Redis would lose every key, and the way back needs a restart.
+    parts.entry(BRIDGE.to_owned()).or_default();
     parts.extend(always.map(|(name, value)| (name.to_owned(), value)));
     parts
 }
@@ -48,6 +54,16 @@ pub(super) fn publish(
         files.iter().try_for_each(|(name, text)| replace(directory, name, text))
     };
     write_all().map_err(|error| format!("cannot write to {}: {error}", directory.display()))
+}
+
+/// The config that was last put into `directory`, if there is one.
+pub(super) fn running(directory: &Path) -> Option<Box<Config>> {
+    let file = yaml::to_json(&fs::read_to_string(directory.join(FILTER)).ok()?).ok()?;
+    let text = file.pointer("/resources/0/typed_config/config/configuration/value")?.as_str()?;
+    match config::parse(text.as_bytes()).ok()? {
+        Plugin::Filter(config) => Some(config),
+        Plugin::Helper(_) => None,
+    }
 }
 
 fn check(record: &Path, needed: &Parts) -> Result<(), String> {

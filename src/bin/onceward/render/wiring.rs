@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::options::{Address, Redis};
-use super::watch::Parts;
+use super::watch::{BRIDGE, Parts};
 
 /// How much longer than the filter Envoy's Redis proxy waits for the server.
 const OP_TIMEOUT_MARGIN: Millis = 1000;
@@ -178,7 +178,7 @@ impl Wiring {
             parts.insert(name.into(), json!(self.detach_connect_seconds));
         }
         if let Some(bridge) = &self.redis {
-            parts.insert("the Redis bridge".into(), json!(bridge));
+            parts.insert(BRIDGE.into(), json!(bridge));
         }
         parts
     }

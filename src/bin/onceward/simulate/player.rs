@@ -83,8 +83,8 @@ impl<'a> Player<'a> {
     pub(super) fn play(&mut self, request: Request) {
         let start = request.entry.start;
         self.advance_to(start);
-        if request.entry.response.origin == Origin::Ahead {
-            return self.verdicts.push(Verdict::unfiltered(request.entry));
+        if let Some(verdict) = Verdict::unplayed(&request.entry) {
+            return self.verdicts.push(verdict);
         }
         self.serial += 1;
         if self.serial.is_multiple_of(REQUESTS_PER_TICK) {

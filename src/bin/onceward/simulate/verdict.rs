@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use onceward::Millis;
 use onceward::driver::memory::LimitDecision;
+use onceward::{Millis, Reason};
 use serde_json::json;
 
-use super::log::{Entry, Expected};
+use super::log::{Entry, Expected, Origin};
 
 /// The outcome of a request that an earlier filter answered, so that ours never saw it.
-pub(super) const UNFILTERED: &str = "answered-earlier";
+const UNFILTERED: &str = "answered-earlier";
 
 pub(super) struct Verdict<'a> {
     pub entry: Arc<Entry>,
@@ -29,9 +29,24 @@ pub(super) fn is_retry(outcome: &str) -> bool {
 }
 
 impl Verdict<'_> {
-    pub(super) fn unfiltered(entry: Arc<Entry>) -> Self {
+    /// For a request that is not played. It keeps its recorded outcome.
+    pub(super) fn unplayed(entry: &Arc<Entry>) -> Option<Self> {
+        // The line does not show what was wrong with the request, and has no values for it.
+        let unreadable = [Reason::AttributeInvalid, Reason::BodyTooLarge, Reason::BodyTimeout];
+        let outcome = match entry.response.origin {
+            Origin::Ahead => UNFILTERED,
+            Origin::Filter(code) if unreadable.iter().any(|it| it.code() == code) => code,
+            _ => return None,
+        };
         let status = entry.response.status.filter(|status| *status != 0);
-        Self { entry, route: None, outcome: UNFILTERED, status, delay: 0, limits: Vec::new() }
+        Some(Self {
+            entry: entry.clone(),
+            route: None,
+            outcome,
+            status,
+            delay: 0,
+            limits: Vec::new(),
+        })
     }
 
     /// What was expected and what came instead, if its line is a test that it fails.

@@ -29,6 +29,7 @@ pub(super) fn check<'a>(
             plugins::check_keys(chains, door, config, chain.place_of(filter), found);
             redis::check(proxy, door, config, found);
             listener(chain, sites, found);
+            routes_to(chain, proxy, sites, found);
             same_state(door, config, sites, chain.place_of(filter), found);
         }
     }
@@ -52,6 +53,23 @@ fn listener(chain: &Chain, sites: &[Site], found: &mut Findings) {
             format!("Other machines can reach the door at {address}. Only its token keeps them from freeing keys and resetting limits."),
             "Bind it to 127.0.0.1, and reach it by a tunnel or `kubectl port-forward`.",
         );
+    }
+}
+
+fn routes_to(door: &Chain, proxy: &Proxy, sites: &[Site], found: &mut Findings) {
+    for site in sites {
+        for route in &site.chain.routes {
+            let mut clusters =
+                route.clusters().into_iter().filter_map(|it| proxy.cluster(it).found());
+            if clusters.any(|cluster| cluster.leads_to(door.listener)) {
+                found.add(
+                    Kind::DoorRouted,
+                    site.place_in(&route.place()),
+                    "This route leads to the door, so the API's clients can reach it. Only its token keeps them from freeing keys and resetting limits.",
+                    "Remove the route, and reach the door by a tunnel or `kubectl port-forward`.",
+                );
+            }
+        }
     }
 }
 

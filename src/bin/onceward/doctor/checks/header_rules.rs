@@ -1,11 +1,14 @@
 //! What a route or a `header_mutation` filter does to a request's headers.
 
 use crate::doctor::filter::Filter;
+use crate::doctor::matcher::text_matches;
 use crate::doctor::message::Message;
 use crate::doctor::routes::Route;
 
 pub(super) enum HeaderRule<'a> {
     Remove(&'a str),
+    /// A `StringMatcher` for names.
+    RemoveMatching(Message<'a>),
     /// A `HeaderValueOption`.
     Add(Message<'a>),
 }
@@ -25,19 +28,46 @@ impl<'a> HeaderRule<'a> {
         }
         let settings =
             route.and_then(|route| route.settings_for(filter)).into_iter().chain([filter.config]);
-        let rule = |mutation: Message<'a>| {
-            if mutation.has("append") {
-                Self::Add(mutation.get("append"))
-            } else {
-                Self::Remove(mutation.text("remove"))
-            }
-        };
-        settings.flat_map(|it| it.list("mutations.request_mutations")).map(rule).collect()
+        settings
+            .flat_map(|it| it.list("mutations.request_mutations"))
+            .map(Self::of_mutation)
+            .collect()
+    }
+
+    /// Those that a connection manager applies before any filter.
+    pub(super) fn early(manager: Message<'a>) -> Vec<Self> {
+        let extensions = manager.list("early_header_mutation_extensions");
+        let mutations =
+            extensions.flat_map(|it| it.get("typed_config").unpack().1.list("mutations"));
+        mutations.map(Self::of_mutation).collect()
+    }
+
+    fn of_mutation(mutation: Message<'a>) -> Self {
+        if mutation.has("append") {
+            Self::Add(mutation.get("append"))
+        } else if mutation.has("remove_on_match") {
+            Self::RemoveMatching(mutation.get("remove_on_match.key_matcher"))
+        } else {
+            Self::Remove(mutation.text("remove"))
+        }
+    }
+
+    /// Whether it acts on the header with this lower-case name.
+    pub(super) fn touches(&self, name: &str) -> bool {
+        match self {
+            Self::RemoveMatching(names) => text_matches(*names, name) == Some(true),
+            Self::Remove(_) | Self::Add(_) => self.header() == name,
+        }
+    }
+
+    pub(super) fn removes(&self, name: &str) -> bool {
+        !matches!(self, Self::Add(_)) && self.touches(name)
     }
 
     pub(super) fn header(&self) -> String {
         match self {
             Self::Remove(name) => name.to_ascii_lowercase(),
+            Self::RemoveMatching(_) => "those that match a pattern".to_owned(),
             Self::Add(option) => option.text("header.key").to_ascii_lowercase(),
         }
     }

@@ -165,7 +165,7 @@ fn settings<'a>(
     }
     let filters = Filter::list(proxy, cluster.http_options(), "http_filters");
     let mut rules = filters.iter().flat_map(|filter| HeaderRule::of_filter(filter, None));
-    if !rules.any(|rule| rule.header() == "x-envoy-internal") {
+    if !rules.any(|rule| rule.touches("x-envoy-internal")) {
         found.add(
             Kind::DetachMarkedInternal,
             cluster.place(),

@@ -4,8 +4,10 @@ use onceward::config::Role;
 use onceward::idempotency::Detach;
 
 use super::{internal, plugins};
+use crate::doctor::chain::listener_place;
 use crate::doctor::filter::Filter;
 use crate::doctor::finding::{Findings, Kind};
+use crate::doctor::message::Message;
 use crate::doctor::proxy::{Lookup, Proxy};
 use crate::doctor::site::Site;
 
@@ -49,7 +51,8 @@ pub(super) fn check<'a>(proxy: &Proxy<'a>, site: &Site<'a>, found: &mut Findings
 
 /// Returns whether a list of upstream filters may have the relay.
 fn check_relay(filters: &[Filter], holder: &str, found: &mut Findings) -> bool {
-    let mut rest = filters.iter().skip_while(|filter| !filter.is(Role::Relay));
+    let mut rest =
+        filters.iter().skip_while(|filter| !filter.is(Role::Relay) || filter.is_disabled);
     let Some(Filter { name, plugin: Some(plugin), .. }) = rest.next() else {
         return filters.iter().any(Filter::is_unseen);
     };
@@ -94,6 +97,7 @@ fn exit(proxy: &Proxy, found: &mut Findings) {
     match listener {
         Some(listener) if marks.iter().all(|(field, name)| listener.descendants().any(|it| it.text(field) == *name)) => {
             internal::check_listener(proxy, listener, "every cluster of this Envoy", found);
+            repeats(listener, found);
         }
         _ => found.add(
             Kind::ExitMissing,
@@ -101,5 +105,17 @@ fn exit(proxy: &Proxy, found: &mut Findings) {
             "This cluster does not lead to the exit's listener as it is rendered, so detached requests fail.",
             "Copy the listener onceward_exit from `onceward render`, and leave it unchanged.",
         ),
+    }
+}
+
+fn repeats(exit: Message, found: &mut Findings) {
+    let settings = ["retry_policy", "hedge_policy", "request_mirror_policies"];
+    if let Some(field) = settings.iter().find(|field| exit.descendants().any(|it| it.has(field))) {
+        found.add(
+            Kind::ExitRepeats,
+            listener_place(exit),
+            format!("The exit has `{field}`, so a detached call can run more than once."),
+            "Copy the listener onceward_exit from `onceward render`, and leave it unchanged.",
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! What can run a keyed request again behind the filter.
+//! What can run a keyed request again, past the filter.
 
 use super::header_rules::HeaderRule;
 use crate::doctor::finding::{Findings, Kind};
@@ -12,6 +12,28 @@ pub(super) fn check(proxy: &Proxy, site: &Site, found: &mut Findings) {
     for route in site.routes_with(Traffic::is_keyed).filter(|route| route.forwards()) {
         mirroring(proxy, site, route, found);
         max_retries(site, route, found);
+    }
+    for (route, traffic) in site.traffic() {
+        if let Some(header) = traffic.sample.key_header {
+            removed_key(site, route, header, found);
+        }
+    }
+}
+
+fn removed_key(site: &Site, route: &Route, header: &str, found: &mut Findings) {
+    let early = (HeaderRule::early(site.chain.manager), site.chain.place());
+    let running = site.earlier.iter().filter(|filter| route.runs(filter));
+    let of_filters =
+        running.map(|it| (HeaderRule::of_filter(it, Some(route)), site.chain.place_of(it)));
+    for (rules, place) in of_filters.chain([early]) {
+        if rules.iter().any(|rule| rule.removes(header)) {
+            found.add(
+                Kind::KeyRemoved,
+                place,
+                format!("A header rule removes {header} before the filter reads it, so every retry runs."),
+                "Remove the rule, or move it to the route.",
+            );
+        }
     }
 }
 
@@ -52,7 +74,7 @@ fn max_retries(site: &Site, route: &Route, found: &mut Findings) {
     let of_filters =
         running.map(|it| (HeaderRule::of_filter(it, Some(route)), site.chain.place_of(it)));
     for (rules, place) in of_levels.chain(of_filters) {
-        if rules.iter().any(|rule| rule.header() == "x-envoy-max-retries" && !rule.keeps("0")) {
+        if rules.iter().any(|rule| rule.touches("x-envoy-max-retries") && !rule.keeps("0")) {
             found.add(
                 Kind::MaxRetriesChanged,
                 place,
