@@ -180,6 +180,12 @@ TARGETS = [
     ),
     limit_row("pause", "One limit with `pause_on`", per_key(pause_on=[429]), rival="window"),
     limit_row(
+        "report",
+        "One limit with a decision record",
+        per_key() | {"report": {"attributes": ["api_key"]}},
+        rival="window",
+    ),
+    limit_row(
         "window-kib", "One limit, an answer of 1 KiB", per_key(), traffic=COMPLETION, baseline="none-kib"
     ),
     limit_row(
