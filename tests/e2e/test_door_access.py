@@ -44,7 +44,8 @@ def orders_of(door, *command, **fields):
 def spent(operated):
     """A proxy whose limit is spent, its door, and a real order that resets that limit."""
     api, door = operated(CONFIG)
-    order = orders_of(door, "limit", "reset", "test")[1]
+    looks = orders_of(door, "limit", "show", "test")
+    [order] = (it for it in orders_of(door, "limit", "reset", "test") if it not in looks)
     assert api.statuses(2) == [200, 429]
     api.forget_log()
     yield api, door, order
