@@ -183,3 +183,9 @@ pub(crate) fn unquote(value: &[u8]) -> &[u8] {
         _ => value,
     }
 }
+
+/// CGI and WSGI servers give `x_api_key` and `x-api-key` one name.
+pub(crate) fn has_same_cgi_name(one: &[u8], other: &[u8]) -> bool {
+    let fold = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
+    one.len() == other.len() && one.iter().map(fold).eq(other.iter().map(fold))
+}

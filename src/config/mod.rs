@@ -186,6 +186,8 @@ pub fn parse(bytes: &[u8]) -> Result<Plugin, ConfigError> {
 }
 
 const MIB: u64 = 1 << 20;
+/// The longest window or time to live.
+pub(crate) const MAX_SPAN: Millis = 400 * 86_400_000;
 
 impl Config {
     /// Checks and compiles a config that [`read`] has returned. [`parse`] does both steps.
@@ -391,7 +393,7 @@ impl Bounds {
     /// A body or a response that is held in memory whole.
     const BUFFER: Self = Self::Bytes(0, 64 * MIB);
     /// A window or a time to live.
-    const SPAN: Self = Self::Time(1, 400 * 86_400_000);
+    const SPAN: Self = Self::Time(1, MAX_SPAN);
     /// How long a request may be held.
     const DELAY: Self = Self::Time(0, 3_600_000);
 

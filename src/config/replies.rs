@@ -70,7 +70,7 @@ fn check_placeholders(
     }
 }
 
-pub(super) fn check_header_names(spec: &ErrorSpec, at: &JsonPath) -> Result<(), ConfigError> {
+fn check_header_names(spec: &ErrorSpec, at: &JsonPath) -> Result<(), ConfigError> {
     let mut names = spec.headers.iter().flat_map(Map::keys);
     names.try_for_each(|name| check_header_name(name, &at.key("headers").key(name)))
 }

@@ -6,6 +6,7 @@ use super::attributes::{Attributes, request_header};
 use super::replies::check_header_name;
 use super::spec::ReportSpec;
 use super::{Bounds, ConfigError, JsonPath, Route};
+use crate::headers::has_same_cgi_name;
 use crate::request::Attribute;
 
 /// What the decision record holds besides the decision: a config's `report`.
@@ -56,7 +57,7 @@ pub(super) fn header(
             .iter()
             .any(|it| name.0.starts_with(it));
     // A client's copies are removed before any rule looks, those with `_` for `-` too.
-    let is_copy = |other: &str| other.replace('_', "-") == name.0.replace('_', "-");
+    let is_copy = |other: &str| has_same_cgi_name(other.as_bytes(), name.0.as_bytes());
     let mut keyed = routes.iter().flat_map(|route| &route.idempotency);
     let is_read = all.has_header(&is_copy)
         || keyed

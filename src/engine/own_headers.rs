@@ -4,16 +4,14 @@ use super::Engine;
 use super::flow::Flow;
 use super::stream::Stream;
 use crate::decision::RouteOutcome;
-use crate::headers::Headers;
+use crate::headers::{Headers, has_same_cgi_name};
 
 impl Engine {
     /// Takes a client's copies of `report.upstream_header` out of `request`, and returns their
     /// names. Call it on every request, whether or not a rule concerns it.
     pub(crate) fn remove_forged_report(&self, request: &mut Headers) -> Vec<Vec<u8>> {
         let Some(report) = &self.config.report_header else { return Vec::new() };
-        // CGI and WSGI give `a_b` and `a-b` one name.
-        let plain = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
-        let is_copy = |name: &[u8]| name.iter().map(plain).eq(report.as_bytes().iter().map(plain));
+        let is_copy = |name: &[u8]| has_same_cgi_name(name, report.as_bytes());
         let names = request.iter().map(|(name, _)| name);
         let copies: Vec<_> = names.filter(|name| is_copy(name)).map(<[u8]>::to_vec).collect();
         if !copies.is_empty() {

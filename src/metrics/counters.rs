@@ -38,7 +38,9 @@ impl RouteCounters {
             return Self::default();
         }
         let label = ("route", route.name.as_str());
-        let requests = |outcome| define("route_requests_total", &[label, ("outcome", outcome)]);
+        let requests = |outcome: RouteOutcome| {
+            define("route_requests_total", &[label, ("outcome", outcome.label())])
+        };
         let operations = |outcome| define("operations_total", &[label, ("outcome", outcome)]);
         let reasons = Reason::ALL.into_iter().filter(|reason| match reason {
             Reason::Banned => has_bans,
@@ -52,11 +54,13 @@ impl RouteCounters {
             relay_bypassed: uses_relay.then(|| define("relay_bypassed_total", &[label])),
             missing_id: unidentified("missing"),
             unreadable_id: unidentified("unreadable"),
-            allowed: Some(requests("allowed")),
-            refused: reasons.map(|reason| (reason, requests(reason.code()))).collect(),
+            allowed: Some(requests(RouteOutcome::Allowed)),
+            refused: reasons
+                .map(|reason| (reason, requests(RouteOutcome::Refused(reason))))
+                .collect(),
             keyed: route.is_keyed().then(|| KeyedCounters {
-                replayed: requests("replayed"),
-                deduplicated: requests("deduplicated"),
+                replayed: requests(RouteOutcome::Replayed),
+                deduplicated: requests(RouteOutcome::Deduplicated),
                 stored: operations("stored"),
                 released: operations("released"),
                 unknown: operations("unknown"),

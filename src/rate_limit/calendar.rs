@@ -13,7 +13,7 @@ pub const MONTH: Millis = 2_630_016_000;
 /// What a duration means by a year.
 pub const YEAR: Millis = 31_557_600_000;
 /// The end of the year 9999.
-pub(crate) const MAX_TIME: Millis = 253_402_300_799_999;
+pub const MAX_TIME: Millis = 253_402_300_799_999;
 
 /// The epoch, which was a Thursday. Whole weeks begin on the Monday after it.
 pub fn default_anchor(window: Millis) -> Millis {

@@ -17,6 +17,7 @@ use super::{
     Respelling, Source, TrustedProxies, authorization, client_ip, credentials, form, id, only,
     property, respelling,
 };
+use crate::headers::has_same_cgi_name;
 
 /// A request as its attributes see it.
 pub struct Request<'a> {
@@ -175,8 +176,7 @@ impl<'a> Request<'a> {
                 credentials::add_alternative_tokens(own.unwrap_or_default(), &mut sent)
             }
             Source::Header(name) => {
-                for (_, value) in headers.iter().filter(|(other, _)| has_same_cgi_name(other, name))
-                {
+                for (_, value) in headers.iter().filter(|(other, _)| is_twin(other, name)) {
                     sent.add(value.trim_ascii());
                 }
             }
@@ -341,12 +341,9 @@ impl Fault {
     }
 }
 
-/// CGI and WSGI servers give `x_api_key` and `x-api-key` one name.
-fn has_same_cgi_name(sent: &[u8], name: &str) -> bool {
-    let fold = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
-    sent.len() == name.len()
-        && sent != name.as_bytes()
-        && sent.iter().map(fold).eq(name.as_bytes().iter().map(fold))
+/// Whether an application may take the header `sent` for the other one, `name`.
+fn is_twin(sent: &[u8], name: &str) -> bool {
+    sent != name.as_bytes() && has_same_cgi_name(sent, name.as_bytes())
 }
 
 pub(super) fn unreadable(attribute: &Attribute, why: &str) -> Fault {

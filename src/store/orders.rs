@@ -1,7 +1,7 @@
 //! Carries out an operator's orders on records and counters.
 
 use super::{Action, CounterCommand, Place, Store};
-use crate::Millis;
+use crate::config::MAX_SPAN;
 use crate::headers::Headers;
 use crate::idempotency::{
     Command, Found, Hasher, Inspection, Kind, Operation, Outcome, Receipt, StoredResponse,
@@ -12,9 +12,6 @@ use crate::operator::{
 use crate::policy::Failure;
 use crate::rate_limit::{Algorithm, Budget, Terms, calendar};
 use crate::request::Identity;
-
-/// The longest ttl or lease that a config can have.
-const MAX_SPAN: Millis = 400 * 86_400_000;
 
 pub(crate) enum Unfulfilled {
     /// No command would give this order for this config.

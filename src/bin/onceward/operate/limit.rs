@@ -14,11 +14,11 @@ use onceward::store::redis::MAX_REFUSAL_AGE;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::caller::{Caller, Description, flag_for};
-use super::door::{Address, Door};
-use super::{fields, note};
+use super::caller::{Caller, flag_for};
+use super::door::Door;
+use super::{Flags, fields, note};
 use crate::Failure;
-use crate::output::{Format, progress};
+use crate::output::progress;
 
 #[derive(clap::Args)]
 pub(crate) struct LimitCommand {
@@ -39,28 +39,24 @@ struct Which {
     /// The limit's name
     name: String,
     #[command(flatten)]
-    caller: Description,
-    #[command(flatten)]
-    door: Address,
-    #[command(flatten)]
-    format: Format,
+    flags: Flags,
 }
 
 impl LimitCommand {
     pub(crate) fn run(&self) -> Result<String, Failure> {
         let (Verb::Show(which) | Verb::Reset(which)) = &self.verb;
-        let (door, config) = Door::open(&which.door)?;
+        let (door, config) = Door::open(&which.flags.door)?;
         let Some(limit) = config.limits.iter().find(|limit| limit.name == which.name) else {
             let names: Vec<_> = config.limits.iter().map(|limit| limit.name.as_str()).collect();
             let why =
                 format!("no limit is named {:?}; there are: {}", which.name, names.join(", "));
             return Err(Failure::Usage(why));
         };
-        let counters = Counters::of(limit, &Caller::new(&which.caller, &config)?, door)?;
+        let counters = Counters::of(limit, &Caller::new(&which.flags.caller, &config)?, door)?;
         if let Verb::Reset(_) = self.verb {
             counters.reset()?;
         }
-        Ok(which.format.print(&counters.show()?, Shown::table))
+        Ok(which.flags.format.print(&counters.show()?, Shown::table))
     }
 }
 

@@ -8,7 +8,19 @@ mod limit;
 pub(crate) use key::KeyCommand;
 pub(crate) use limit::LimitCommand;
 
-use crate::output::table;
+use crate::output::{Format, table};
+use caller::Description;
+use door::Address;
+
+#[derive(clap::Args)]
+struct Flags {
+    #[command(flatten)]
+    caller: Description,
+    #[command(flatten)]
+    door: Address,
+    #[command(flatten)]
+    format: Format,
+}
 
 /// Says on standard error what the user may have overlooked.
 fn note(text: &str) {

@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use onceward::Millis;
 use onceward::config::Config;
+use onceward::rate_limit::calendar::MAX_TIME;
 use onceward::rate_limit::{Algorithm, Limit, Quota};
 use serde::Serialize;
 
@@ -18,8 +19,6 @@ use super::verdict::Verdict;
 
 /// How many missed tests are named.
 const MAX_MISSES: usize = 100;
-/// The end of the year 9999.
-const MAX_TIME: Millis = 253_402_300_799_999;
 
 #[derive(Default, Serialize)]
 pub(super) struct Summary {

@@ -5,10 +5,10 @@ mod records;
 mod search;
 mod shown;
 
-use super::caller::{Caller, Description};
-use super::door::{Address, Door};
+use super::Flags;
+use super::caller::Caller;
+use super::door::Door;
 use crate::Failure;
-use crate::output::Format;
 use answer::Answer;
 use records::{Records, refusal};
 use search::Search;
@@ -52,11 +52,7 @@ struct Which {
     #[arg(long, value_name = "NAME", conflicts_with = "key")]
     dedupe: Option<String>,
     #[command(flatten)]
-    caller: Description,
-    #[command(flatten)]
-    door: Address,
-    #[command(flatten)]
-    format: Format,
+    flags: Flags,
 }
 
 impl KeyCommand {
@@ -65,8 +61,8 @@ impl KeyCommand {
         | Verb::Release { which, .. }
         | Verb::Resolve { which, .. }
         | Verb::Erase(which)) = &self.verb;
-        let (door, config) = Door::open(&which.door)?;
-        let caller = Caller::new(&which.caller, &config)?;
+        let (door, config) = Door::open(&which.flags.door)?;
+        let caller = Caller::new(&which.flags.caller, &config)?;
         let (search, name) = match (&which.dedupe, which.key.as_deref().unwrap_or_default()) {
             (Some(name), _) => (Search::for_business_id(name, &caller)?, format!("id of {name}")),
             (None, key) => (Search::for_key(key, &caller)?, format!("key {key}")),
@@ -81,6 +77,6 @@ impl KeyCommand {
             (_, None) => return Err(refusal(None)),
             (verb, Some((record, view))) => records.change(verb, &record, view)?,
         };
-        Ok(which.format.print(&Shown::of(view.as_ref()), Shown::table))
+        Ok(which.flags.format.print(&Shown::of(view.as_ref()), Shown::table))
     }
 }
