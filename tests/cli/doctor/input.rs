@@ -115,6 +115,19 @@ fn only_an_active_listener_counts_as_on() {
 }
 
 #[test]
+fn a_dump_shows_whether_the_build_has_a_wasm_runtime() {
+    let findings = |runtime: &str| {
+        let mut bootstrap = Envoy::new([plugin(keyed()), latch()]).0;
+        let built_in = ["envoy.filters.http.wasm", "envoy.wasm.runtime.null", runtime];
+        bootstrap["node"] = json!({"extensions": built_in.map(|name| json!({"name": name}))});
+        let kind = "type.googleapis.com/envoy.admin.v3.BootstrapConfigDump";
+        names(&examine(json!({"configs": [{"@type": kind, "bootstrap": bootstrap}]}).to_string()))
+    };
+    assert_eq!(findings("envoy.wasm.runtime.v8"), NONE);
+    assert_eq!(findings("envoy.filters.http.lua"), ["runtime-missing"]);
+}
+
+#[test]
 fn a_dump_may_be_filed_under_its_pod() {
     let dump = dump_of(json!([{"active_state": {"listener": mirroring().listener()}}]));
     assert_eq!(names(&examine(json!({"namespace": {"pod": dump}}).to_string())), ["mirroring"]);

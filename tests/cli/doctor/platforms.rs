@@ -81,9 +81,8 @@ fn on_istio_a_plugin_may_be_waiting_or_replaced() {
     assert_eq!(sidecar(&[8080, 9090], &plugin(keyed())["typed_config"]), NONE);
     let deny =
         filter("rbac", "RBAC", json!({"rules": {}, "rules_stat_prefix": "wasm-default-deny"}));
-    for config in [&Value::Null, &deny["typed_config"]] {
-        assert_eq!(sidecar(&[8080], config), ["not-on", "plugin-not-loaded"]);
-    }
+    assert_eq!(sidecar(&[8080], &Value::Null), ["not-on", "plugin-not-loaded"]);
+    assert_eq!(sidecar(&[8080], &deny["typed_config"]), ["plugin-not-loaded"]);
 }
 
 #[test]

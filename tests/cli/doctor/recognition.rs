@@ -35,11 +35,7 @@ fn a_refused_config_is_known_by_its_fields() {
         r#"{"idempotency": {"scope": [],}}"#,
         "idempotency:\n  scope: []",
     ] {
-        assert_eq!(
-            Envoy::new([plugin(config)]).findings(),
-            ["not-on", "config-refused"],
-            "{config}"
-        );
+        assert_eq!(Envoy::new([plugin(config)]).findings(), ["config-refused"], "{config}");
     }
 }
 
@@ -47,7 +43,7 @@ fn a_refused_config_is_known_by_its_fields() {
 fn a_config_that_says_little_is_known_by_its_module() {
     assert_eq!(Envoy::new([plugin("{}"), latch()]).findings(), NONE);
     assert_eq!(Envoy::new([wasm("a", "/etc/onceward.wasm", "{}")]).findings(), NONE);
-    assert_eq!(Envoy::new([plugin(""), latch()]).findings(), ["not-on", "config-refused"]);
+    assert_eq!(Envoy::new([plugin(""), latch()]).findings(), ["config-refused"]);
     let hidden = Envoy::new([plugin(keyed()), wasm("second", "/3f9a.wasm", "[redacted]")]);
     assert_eq!(hidden.findings(), ["not-inspected"]);
 }

@@ -35,6 +35,7 @@ kinds! {
     Fault ConfigRefused,
     Fault UpdateRejected,
     Fault PluginNotLoaded,
+    Fault RuntimeMissing,
     Warning ListenerWarming,
     Warning RouteUnfiltered,
     Warning NotInspected,

@@ -1,4 +1,4 @@
-//! The bootstrap's settings for metrics and memory.
+//! What the bootstrap says of Envoy's build, its metrics and its memory.
 
 use crate::doctor::finding::{Findings, Kind};
 use crate::doctor::proxy::Proxy;
@@ -9,6 +9,18 @@ pub(super) fn check(proxy: &Proxy, site: &Site, found: &mut Findings) {
     let bootstrap = proxy.bootstrap;
     if !bootstrap.is_present() {
         return;
+    }
+    // Only a dump lists the build's extensions. It also shows a filter from ECDS that never loaded.
+    let extensions = || bootstrap.list("node.extensions").map(|it| it.text("name"));
+    let is_runtime =
+        |name: &str| name.starts_with("envoy.wasm.runtime.") && !name.ends_with(".null");
+    if extensions().next().is_some() && !extensions().any(is_runtime) {
+        found.add(
+            Kind::RuntimeMissing,
+            "bootstrap".into(),
+            "This Envoy was built without a Wasm runtime, so the filter cannot load and requests fail.",
+            "Use a build that has V8, as the official images do.",
+        );
     }
     let is_tagged = |label: &str| {
         let mut tags = bootstrap.list("stats_config.stats_tags");

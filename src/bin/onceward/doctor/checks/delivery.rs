@@ -23,7 +23,7 @@ pub(super) fn check<'a>(
     sites: &[Site],
     found: &mut Findings,
 ) {
-    if sites.is_empty() {
+    if sites.is_empty() && !chains.iter().flat_map(|chain| &chain.filters).any(fails_closed) {
         not_on(chains, found);
     }
     for (what, why) in
@@ -57,6 +57,12 @@ pub(super) fn check<'a>(
     sites.iter().for_each(|site| unfiltered_routes(site, found));
 }
 
+/// Such a filter has a finding of its own, and lets no request by unprotected.
+fn fails_closed(filter: &Filter) -> bool {
+    matches!(filter.gap, Some(Gap::NotPulled))
+        || filter.plugin.as_ref().is_some_and(|plugin| matches!(plugin.job, Job::Refused(_)))
+}
+
 fn not_on(chains: &[Chain], found: &mut Findings) {
     let disabled = chains
         .iter()
@@ -72,7 +78,7 @@ fn not_on(chains: &[Chain], found: &mut Findings) {
             Kind::NotOn,
             "every listener".into(),
             "No listener runs the Onceward filter, so no request is limited or protected.",
-            "Add what `onceward render` writes. Under a control plane, check the selector, the port and the namespace.",
+            "Add what `onceward render` writes. On Istio, check the selector, the port and the namespace. On Envoy Gateway, read the policy's status.",
         ),
     }
 }
