@@ -3,7 +3,8 @@
 #   2. Name the EnvoyProxy in the Gateway's spec.infrastructure.parametersRef, and let the pods roll out.
 #      Under `mergeGateways` that is ignored: add its fields to the GatewayClass's EnvoyProxy instead.
 #   3. kubectl apply -l onceward=filter -f THIS_FILE
-# Change the image and the config in separate steps: a running pod keeps its module, which may refuse the config.
+#   4. Check that the EnvoyExtensionPolicy's status says Accepted. If not, it protects nothing.
+# Change the image and the config in separate steps: a running pod may keep its module, which may refuse the config.
 #
 # The relay needs `extensionApis.enableEnvoyPatchPolicy: true` in Envoy Gateway's own configuration.
 ---
@@ -132,8 +133,11 @@ spec:
     kubernetes:
       envoyDeployment:
         pod:
-          # A running Envoy keeps the module that it first fetched, so a new image must roll the pods.
-          annotations: { onceward/image: "registry.example.com/onceward:0.1.0" }
+          annotations:
+            # A running Envoy may keep the module that it first fetched, so a new image must roll the pods.
+            onceward/image: "registry.example.com/onceward:0.1.0"
+            # It changes with all that only a new pod gets, so that a script can wait for those pods.
+            onceward/wiring: ba1fd586
           # Envoy Gateway pulls images only for its own policies, so the other parts read the module from an image volume.
           volumes: [{ name: onceward, image: { reference: "registry.example.com/onceward:0.1.0" } }]
         container:

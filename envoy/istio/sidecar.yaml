@@ -33,7 +33,7 @@ spec:
               type_urls:
               - type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
               - type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
-              # A filter that does nothing. If the relay's image cannot be pulled, requests stream undetached.
+              # A filter that does nothing. Until the relay has loaded, requests stream undetached.
               default_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation }
           - name: envoy.filters.http.upstream_codec
             typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec }

@@ -298,6 +298,7 @@ fn flags_that_do_not_fit_the_config_are_refused_with_the_fix() {
             "by IP address",
         ),
         ("envoy --redis r:0", ON_REDIS, "a port from 1"),
+        ("gateway --gateway g --image r/o --route a/b/c", "{}", "NAMESPACE/NAME"),
         ("istio --image r/o --name My_Name", "{}", "lower-case"),
         ("envoy --redis r:1 --redis-user u", ON_REDIS, "--redis-password-file"),
         (

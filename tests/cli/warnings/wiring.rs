@@ -46,7 +46,9 @@ fn what_a_named_cluster_skips_is_said_where_it_is_rendered() {
     let routes = json!({"routes": [{"match": "a.test/a"}, {"match": "a.test/b"}]});
     let mut detached = merged(keyed(json!({"detach": {"envoy_cluster": "a/b"}})), routes);
     assert_clean(detached.clone());
-    for platform in ["envoy", "istio --image r/o:1", "gateway --image r/o:1 --gateway g"] {
+    for platform in
+        ["envoy", "istio --image r/o:1 --selector a=b", "gateway --image r/o:1 --gateway g"]
+    {
         let found = lines(&format!("render {platform} -"), &detached);
         assert_eq!(found.iter().filter(|line| says_so(line)).count(), 1, "{platform}: {found:#?}");
     }
@@ -58,7 +60,7 @@ fn what_a_named_cluster_skips_is_said_where_it_is_rendered() {
 #[test]
 fn only_a_detach_that_names_a_cluster_gets_the_warnings_of_render() {
     let kinds = |config: &Value| {
-        let found = lines("render istio --image r/o:1 -", config);
+        let found = lines("render istio --image r/o:1 --selector a=b -", config);
         let kind = |line: &String| {
             format!("{} {}", line.split(':').next().unwrap(), line.rsplit(' ').next().unwrap())
         };
@@ -84,11 +86,28 @@ fn render_names_the_flags_that_following_the_route_needs_or_ignores() {
         lines(&format!("render {flags} - --image r/o"), &keyed(json!({"detach": true})))
     };
     assert_eq!(warnings("gateway --gateway g --listener https"), [""; 0]);
-    for (flags, name) in
-        [("gateway --gateway g", "[assumed-listener]"), ("istio --upstream api:80", "[no-effect]")]
-    {
+    for (flags, name) in [
+        ("gateway --gateway g", "[assumed-listener]"),
+        ("istio --selector a=b --upstream api:80", "[no-effect]"),
+    ] {
         let [line] = &warnings(flags)[..] else { panic!("{flags}") };
         assert!(line.starts_with("idempotency.detach: ") && line.ends_with(name), "{line}");
+    }
+}
+
+#[test]
+fn render_names_the_flags_that_may_miss_istios_pods_or_their_port() {
+    let warnings = |flags: &str| lines(&format!("render istio - --image r/o {flags}"), &json!({}));
+    for flags in ["", "--port 8443", "--port 443 --port 8443"] {
+        assert_eq!(warnings(&format!("--selector istio=ingressgateway {flags}")), [""; 0]);
+    }
+    for (flags, fix, name) in [
+        ("", "--selector istio=ingress", "[assumed-selector]"),
+        ("--selector a=b --port 443", "8443", "[service-port]"),
+        ("--sidecar -n shop --selector a=b --port 80", "targetPort", "[service-port]"),
+    ] {
+        let [line] = &warnings(flags)[..] else { panic!("{flags}") };
+        assert!(line.contains(fix) && line.ends_with(name), "{line}");
     }
 }
 

@@ -19,7 +19,7 @@ use onceward::idempotency::Detach;
 use crate::{diff, print_to_stderr};
 use door::Door;
 use options::{Address, Kubernetes};
-pub(crate) use options::{Gateway, Platform};
+pub(crate) use options::{Gateway, Istio, Platform};
 use relay::Placement;
 use wiring::{Role, Wiring};
 

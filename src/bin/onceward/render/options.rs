@@ -72,13 +72,14 @@ pub(crate) struct Istio {
     /// The workload's namespace
     #[arg(long, short, default_value = "istio-system")]
     pub namespace: String,
-    /// A label of the workload's pods; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", default_value = "istio=ingressgateway", value_parser = label)]
+    /// A label of the workload's pods; may be repeated [default: istio=ingressgateway]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    #[serde(skip)]
     pub selector: Vec<(String, String)>,
     /// Filter what reaches the workload's sidecars instead of an ingress gateway
     #[arg(long, requires_all = ["namespace", "selector"])]
     pub sidecar: bool,
-    /// Filter this port only; may be repeated [default: every port; on a sidecar whose
+    /// Filter this port of the pods only; may be repeated [default: every port; on a sidecar whose
     /// `detach` names a cluster, the port that it calls]
     #[arg(long = "port", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     pub ports: Vec<u16>,
@@ -94,6 +95,20 @@ pub(crate) struct Istio {
     pub redis: Redis,
 }
 
+impl Istio {
+    /// The label of the gateway that istioctl installs.
+    pub(crate) const ASSUMED_LABEL: (&str, &str) = ("istio", "ingressgateway");
+
+    pub(super) fn labels(&self) -> Vec<(String, String)> {
+        let (key, value) = Self::ASSUMED_LABEL;
+        if self.selector.is_empty() {
+            vec![(key.into(), value.into())]
+        } else {
+            self.selector.clone()
+        }
+    }
+}
+
 #[derive(Args, Serialize)]
 pub(crate) struct Gateway {
     #[command(flatten)]
@@ -105,9 +120,9 @@ pub(crate) struct Gateway {
     /// The Gateway's name
     #[arg(long, value_name = "NAME")]
     pub gateway: String,
-    /// Filter this HTTPRoute only [default: the whole Gateway]
-    #[arg(long, value_name = "NAME")]
-    pub route: Option<String>,
+    /// Filter this HTTPRoute only. Give its namespace if that is not the Gateway's [default: the whole Gateway]
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    pub route: Option<RouteName>,
     /// A listener of the Gateway, to get the relay; may be repeated. Of several on one port, the first
     /// [default: http]
     #[arg(long = "listener", value_name = "NAME")]
@@ -186,6 +201,26 @@ pub(crate) struct Redis {
     /// The name that the certificates must have [default: the first server's host]
     #[arg(long = "redis-tls-name", value_name = "NAME", requires = "tls")]
     pub tls_name: Option<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct RouteName {
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl FromStr for RouteName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match Vec::from_iter(text.split('/'))[..] {
+            [name] => Ok(Self { namespace: None, name: name.into() }),
+            [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
+                Ok(Self { namespace: Some(namespace.into()), name: name.into() })
+            }
+            _ => Err("expected NAME or NAMESPACE/NAME, like shop/api"),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize)]

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 use super::options::{Gateway, Istio};
+use super::yaml::digest;
 
 #[derive(Default, Serialize)]
 pub(super) struct Placement {
+    /// Istio: the labels of the workload's pods.
+    selector: Vec<(String, String)>,
     /// Istio: the `EnvoyFilter` that holds the relay and the exit.
     relay_resource: Option<String>,
     /// Envoy Gateway: the listeners to patch, by the names that it gives them in Envoy.
@@ -19,11 +21,15 @@ impl Placement {
     /// Istio merges lists by appending, and Envoy rejects a router with two relays. So all configs
     /// on one workload write the same resource, whose name comes from the selector alone.
     pub(super) fn on_istio(flags: &Istio) -> Self {
-        let labels: BTreeMap<_, _> = flags.selector.iter().cloned().collect();
+        let selector = flags.labels();
+        let labels: BTreeMap<_, _> = selector.iter().cloned().collect();
         let workload = serde_json::json!([flags.sidecar, labels]).to_string();
-        let hash = Sha256::digest(workload);
-        let suffix: String = hash[..4].iter().map(|byte| format!("{byte:02x}")).collect();
-        Self { relay_resource: Some(format!("onceward-relay-{suffix}")), ..Self::default() }
+        let suffix = digest(&workload);
+        Self {
+            selector,
+            relay_resource: Some(format!("onceward-relay-{suffix}")),
+            ..Self::default()
+        }
     }
 
     pub(super) fn on_gateway(flags: &Gateway) -> Self {

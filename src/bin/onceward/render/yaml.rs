@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Value};
+use sha2::{Digest, Sha256};
 
 const TEMPLATES: [(&str, &str); 5] = [
     ("parts.yaml.j2", include_str!("templates/parts.yaml.j2")),
@@ -26,6 +27,7 @@ pub(super) fn fill(template: &str, values: Value) -> Result<String, minijinja::E
         }?)
     });
     templates.add_filter("nest", nest);
+    templates.add_filter("digest", |value: Value| digest(&value.to_string()));
     for (name, source) in TEMPLATES {
         templates.add_template(name, source)?;
     }
@@ -37,6 +39,11 @@ fn nest(block: &str, indent: usize) -> Value {
     let lines: Vec<_> =
         block.trim().lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
     Value::from_safe_string(lines.join(&format!("\n{:indent$}", "")))
+}
+
+/// Eight hex digits that stand for `text` in a name.
+pub(super) fn digest(text: &str) -> String {
+    Sha256::digest(text)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn scalar(text: &str) -> String {

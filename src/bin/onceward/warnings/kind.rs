@@ -54,6 +54,8 @@ kinds! {
     DetachSkipsRoute => "detach-skips-route",
     DetachAnyHost => "detach-any-host",
     AssumedListener => "assumed-listener",
+    AssumedSelector => "assumed-selector",
+    ServicePort => "service-port",
     ExposedDoor => "exposed-door",
     LiteralName => "literal-name",
     SharedKey => "shared-key",

@@ -5,12 +5,18 @@ use onceward::config::spec::{Spec, entries};
 
 use super::parts::RoutePart;
 use super::{Findings, Kind, Parts};
-use crate::render::{Gateway, Platform};
+use crate::render::{Gateway, Istio, Platform};
+
+/// The Service's ports of the gateway that istioctl installs, each with the pod's.
+const GATEWAY_PORTS: [(u16, u16); 2] = [(80, 8080), (443, 8443)];
 
 pub(super) fn check(parts: &Parts, platform: &Platform, found: &mut Findings) {
     unverified_claim(parts.spec, platform, found);
     detach_on_any_host(parts, platform, found);
     flags_for_the_relay(parts, platform, found);
+    if let Platform::Istio(istio) = platform {
+        missed_workload(istio, found);
+    }
     if platform.operator().is_some_and(|address| !address.is_loopback()) {
         let message = "--operator is not a loopback address, and the door speaks plain HTTP, so whoever can watch the \
                        network can take its token; listen on 127.0.0.1, and reach it by ssh or `kubectl port-forward`";
@@ -21,6 +27,28 @@ pub(super) fn check(parts: &Parts, platform: &Platform, found: &mut Findings) {
                    remove `envoy_cluster` to follow the route, or set and strip such headers in a filter ahead of Onceward";
     let places = parts.routes.iter().flat_map(RoutePart::named_detach_rules).map(|(_, at)| at);
     found.add_once(Kind::DetachSkipsRoute, places, message);
+}
+
+/// Flags whose manifests apply cleanly, and may select no pod or no port.
+fn missed_workload(flags: &Istio, found: &mut Findings) {
+    if flags.selector.is_empty() {
+        let (key, value) = Istio::ASSUMED_LABEL;
+        let message = format!(
+            "only pods in {} with the label {key}={value} get the filter, and a gateway from Helm has another; \
+             name yours, as in --namespace istio-ingress --selector istio=ingress",
+            flags.namespace
+        );
+        found.add(Kind::AssumedSelector, JsonPath::default(), message);
+    }
+    for (service, pod) in GATEWAY_PORTS {
+        if flags.ports.contains(&service) && !flags.ports.contains(&pod) {
+            let message = format!(
+                "--port is the pod's port, so --port {service} filters nothing if the Service sends {service} to \
+                 another, as istioctl's gateway does to {pod}; give the Service's targetPort, or leave out --port"
+            );
+            found.add(Kind::ServicePort, JsonPath::default(), message);
+        }
+    }
 }
 
 /// A flag that a `detach` which follows the route needs, or has no use for.
