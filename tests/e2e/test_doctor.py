@@ -83,7 +83,7 @@ def test_a_plain_envoy_passes_until_an_update_goes_wrong(start_envoy):
     with pytest.raises(ConfigRefusedError):
         api.reload(keyed(ttl="soon"))
     assert names(dump(api)) == ["config-refused"]
-    assert names(bootstrap(api)) == ["config-refused", "not-on"]
+    assert names(bootstrap(api)) == ["config-refused"]
 
     with pytest.raises(ConfigRefusedError):
         api.reload(encrypting(keyed() | {"store": {}}, *KEYS))
@@ -168,14 +168,5 @@ def test_istios_default_and_its_failed_pulls_are_found(start_envoy, tmp_path):
     api = start_envoy(relayed(), workers=1, edit=Istio(tmp_path, failed_pulls=("onceward-relay",)))
     assert names(dump(api)) == ["expect-continue", "relay-missing"]
 
-    def fail_to_pull_the_latch(it):
-        Istio(tmp_path, environment=AS_DOCUMENTED)(it)
-        [latch] = (item for item in it.filters if item["name"] == "onceward-latch")
-        deny = {"@type": "type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBAC", "rules": {}}
-        Istio.push({"name": "not-pulled", "typed_config": deny}, tmp_path / "deny.json")
-        latch["name"] = "not-pulled"
-        latch["config_discovery"]["type_urls"].append(deny["@type"])
-        latch["config_discovery"]["config_source"]["path_config_source"]["path"] = str(tmp_path / "deny.json")
-
-    api.reload(keyed(), edit=fail_to_pull_the_latch)
+    api.reload(keyed(), edit=Istio(tmp_path, environment=AS_DOCUMENTED, failed_pulls=("onceward-latch",)))
     assert_both_find(api, "plugin-not-loaded")

@@ -19,7 +19,12 @@ OPERATED = {"operator": {"token_sha256": hashlib.sha256(TOKEN.encode()).hexdiges
 
 @pytest.mark.parametrize(
     ("kind", "store"),
-    [("istio", "shared_data"), ("sidecar_with_a_file", "redis"), ("gateway", "shared_data")],
+    [
+        ("istio", "shared_data"),
+        ("sidecar_with_a_file", "redis"),
+        ("gateway", "shared_data"),
+        ("route_elsewhere", "shared_data"),
+    ],
     indirect=["store"],
 )
 def test_the_door_mends_the_filters_own_keys_and_limits(
@@ -31,6 +36,7 @@ def test_the_door_mends_the_filters_own_keys_and_limits(
         "istio": Istio(tmp_path, flags=flags),
         "sidecar_with_a_file": Istio(tmp_path, sidecar=True, flags=(*flags, "--bridge-module", str(MODULE))),
         "gateway": Gateway(flags=flags),
+        "route_elsewhere": Gateway(route_namespace="team", flags=(*flags, "--route", "team/orders")),
     }[kind]
     config = store.configure(relayed() | limited(1) | OPERATED, namespace)
     api = start_envoy(config, **store.set_up({"edit": stand_in, "workers": 1}))

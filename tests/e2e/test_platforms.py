@@ -207,7 +207,11 @@ def test_envoy_validates_what_the_committed_manifests_patch_in(file, tmp_path):
     bootstrap = Bootstrap({}, 8080, Setup())
     stand_in = Istio(tmp_path, file.stem == "sidecar") if file.parent.name == "istio" else Gateway()
     # The stand-in's Gateway is in the default namespace.
-    manifests = file.read_text().replace("shop/eg/", "default/eg/")
+    manifests = file.read_text()
+    if file.parent.name == "gateway":
+        manifests = manifests.replace("shop/eg/", "default/eg/").replace(
+            "namespace: shop", "namespace: default"
+        )
     bootstrap.clusters += stand_in.translate(bootstrap, resources(manifests))
     assert "onceward-relay" in json.dumps(bootstrap.listener)
     names = {item["name"] for item in bootstrap.clusters + bootstrap.listeners}

@@ -55,14 +55,18 @@ def jwt(signing_key: bytes = _SIGNING_KEY, **claims: Any) -> str:
     return f"{signed}.{_base64url(hmac.digest(signing_key, signed.encode(), 'sha256'))}"
 
 
+def jwks() -> str:
+    """The key set that verifies what `jwt` signs."""
+    return json.dumps({"keys": [{"kty": "oct", "alg": "HS256", "k": _base64url(_SIGNING_KEY)}]})
+
+
 def jwt_authn(payload_key: str = "payload", lists: Sequence[str] = (), forward: bool = False) -> Json:
     """Verifies what `jwt` signs. It lets other requests by, so a forged token reaches Onceward.
 
     The claims named in `lists` are split at spaces. `forward` keeps the Authorization header.
     """
-    keys = {"keys": [{"kty": "oct", "alg": "HS256", "k": _base64url(_SIGNING_KEY)}]}
     provider = {
-        "local_jwks": {"inline_string": json.dumps(keys)},
+        "local_jwks": {"inline_string": jwks()},
         "payload_in_metadata": payload_key,
         "normalize_payload_in_metadata": {"space_delimited_claims": list(lists)},
         "forward": forward,

@@ -62,12 +62,12 @@ class Client:
     Keyword arguments are the fields of `Request`.
     """
 
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, port: int, host: str = "127.0.0.1") -> None:
+        self.port, self.host = port, host
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
+        return f"http://{self.host}:{self.port}"
 
     def request(self, method: str, path: str = "/", **fields: Any) -> Response:
         return self.start(method, path, **fields).response()
@@ -99,7 +99,7 @@ class Client:
 
     def connect(self, request: Request) -> Call:
         source = None if request.source == "127.0.0.1" else (request.source, 0)
-        connection = socket.create_connection(("127.0.0.1", self.port), PATIENCE, source)
+        connection = socket.create_connection((self.host, self.port), PATIENCE, source)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return Http2Call(connection) if request.http2 else Http1Call(connection)
 

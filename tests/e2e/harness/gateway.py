@@ -40,6 +40,8 @@ JWT_PROVIDER = "accounts"
 RATIONED_PATH = "/rationed"
 # The header in which it gives the service a credential.
 CREDENTIAL = "x-service-credential"
+# The response header that the Gateway's own EnvoyExtensionPolicy adds, if it has one.
+OWN_EXTENSION = "x-own-extension"
 
 _EXTENSIONS = f"{TYPE}envoy.extensions"
 _RATE_LIMIT = http_filter("local_ratelimit", "LocalRateLimit", stat_prefix="gateway")
@@ -74,6 +76,10 @@ class Gateway:
     images: Mapping[str, Path] = field(default_factory=lambda: {IMAGE: MODULE})
     # False for a Kubernetes that drops image volumes.
     has_image_volumes: bool = True
+    # Whether an older EnvoyExtensionPolicy targets the Gateway.
+    has_own_policy: bool = False
+    # That of the one HTTPRoute. The Gateway's is "default".
+    route_namespace: str = "default"
     # More flags for `render gateway`.
     flags: tuple[str, ...] = ()
 
@@ -87,7 +93,7 @@ class Gateway:
         strip_wiring(bootstrap)
         proxy = self.envoy_proxy(applied)
         _set_defaults(bootstrap)
-        self._set_filters(bootstrap, proxy, specs(applied, "EnvoyExtensionPolicy"))
+        self._set_filters(bootstrap, proxy, self._attach(bootstrap, specs(applied, "EnvoyExtensionPolicy")))
 
         del bootstrap.document["stats_config"], bootstrap.document["bootstrap_extensions"]
         merged = yaml.safe_load(proxy.get("bootstrap", {}).get("value", "{}"))
@@ -116,11 +122,28 @@ class Gateway:
         proxy = self.envoy_proxy(applied)
         return {"bootstrap": proxy.get("bootstrap"), **_deployment(proxy)}
 
+    def _attach(self, bootstrap: Bootstrap, policies: list[Json]) -> list[Json]:
+        """The policies that take effect. One whose image cannot be pulled makes its routes fail instead."""
+
+        def finds_target(policy: Json) -> bool:
+            if policy["targetRefs"][0]["kind"] == "HTTPRoute":
+                return bool(policy["namespace"] == self.route_namespace)
+            return policy["namespace"] == "default" and not self.has_own_policy
+
+        attached = [policy for policy in policies if finds_target(policy)]
+        if self.has_own_policy and all("mergeType" in policy for policy in attached):
+            for route in bootstrap.routes:
+                route["response_headers_to_add"] = [{"header": {"key": OWN_EXTENSION, "value": "1"}}]
+        if all(entry["code"]["image"]["url"] in self.images for it in attached for entry in it["wasm"]):
+            return attached
+        bootstrap.routes[:] = [{"match": {"prefix": "/"}, "direct_response": {"status": 500}}]
+        return []
+
     def _set_filters(self, bootstrap: Bootstrap, proxy: Json, policies: list[Json]) -> None:
         plugins = []
         for policy in policies:
             for index, entry in enumerate(policy["wasm"]):
-                vm_id = f"envoyextensionpolicy/default/{policy['name']}/wasm/{index}"
+                vm_id = f"envoyextensionpolicy/{policy['namespace']}/{policy['name']}/wasm/{index}"
                 code = self._serve(entry["code"]["image"]["url"])
                 variables = entry.get("env", {}).get("hostKeys", [])
                 config = plugin_config(entry["name"], vm_id, code, entry["config"], variables)

@@ -26,6 +26,8 @@ from .manifests import (
 )
 from .paths import MODULE
 
+# Where the Service of the gateway that istioctl installs sends port 443.
+GATEWAY_PORT = 8443
 # Nothing redirects a sidecar's ports to its one listener here, so the client's address stands for the port.
 METRICS_PORT = 9090
 TO_METRICS_PORT = "127.0.9.1"
@@ -33,11 +35,13 @@ TO_UNDECLARED_PORT = "127.0.9.2"
 # Where those two lead. `Setup.clusters` can give it a server of its own.
 OTHER_PORTS = "other_ports"
 
+# A resource of this namespace may select pods of any.
+_ROOT = "istio-system"
 _WASM = http_filter("wasm", "Wasm")["typed_config"]["@type"]
 # The agent pulls the image and hands Envoy a file.
 _PULLED = {"local": {"filename": str(MODULE)}}
 # What it hands over in place of an HTTP filter whose image it cannot pull.
-_DENY_ALL = http_filter("rbac", "RBAC", rules={})["typed_config"]
+_DENY_ALL = http_filter("rbac", "RBAC", rules={}, rules_stat_prefix="wasm-default-deny")["typed_config"]
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Istio:
     def translate(self, bootstrap: Bootstrap, applied: list[Json]) -> list[Json]:
         """Rebuilds the bootstrap from the resources. Returns the clusters that go by CDS."""
         strip_wiring(bootstrap)
+        applied = [item for item in applied if self._selects_workload(item)]
         self._set_defaults(bootstrap)
         patches = [patch for spec in specs(applied, "EnvoyFilter") for patch in spec["configPatches"]]
 
@@ -70,7 +75,8 @@ class Istio:
 
         for port, chain in self._chains(bootstrap).items():
             manager = chain["filters"][0]["typed_config"]
-            manager["http_filters"] += self._filters(applied, port, is_api=port == port_of(bootstrap, "app"))
+            is_api = not self.sidecar or port == port_of(bootstrap, "app")
+            manager["http_filters"] += self._filters(applied, port, is_api)
             for patch in patches:
                 _patch_connection_manager(manager, port, patch)
             [router] = (item["typed_config"] for item in manager["http_filters"] if item["name"] == ROUTER)
@@ -97,6 +103,10 @@ class Istio:
         return {"name": name, "typed_config": {"@type": _WASM, "config": plugin}}
 
     @staticmethod
+    def not_pulled(name: str) -> Json:
+        return {"name": name, "typed_config": _DENY_ALL}
+
+    @staticmethod
     def push(extension: Json, file: Path) -> None:
         publish(file, "envoy.config.core.v3.TypedExtensionConfig", [extension])
 
@@ -114,9 +124,9 @@ class Istio:
     def _chains(self, bootstrap: Bootstrap) -> dict[int, Json]:
         """Each port's filter chain. That of port 0 passes through what no Service declares."""
         api_port, [api] = port_of(bootstrap, "app"), bootstrap.listener["filter_chains"]
-        chains = {api_port: api}
         if not self.sidecar:
-            return chains
+            return {GATEWAY_PORT: api}
+        chains = {api_port: api}
         if "load_assignment" not in bootstrap.cluster(OTHER_PORTS):
             bootstrap.point(OTHER_PORTS, api_port)
         for port, source in ((METRICS_PORT, TO_METRICS_PORT), (0, TO_UNDECLARED_PORT)):
@@ -133,7 +143,8 @@ class Istio:
         phases: dict[str, list[Json]] = {"AUTHN": [], "AUTHZ": [], "STATS": []}
         for spec in sorted(specs(applied, "WasmPlugin"), key=lambda spec: -spec["priority"]):
             if any(self._selects(selector, port) for selector in spec.get("match", [{}])):
-                discovery = {"config_source": self._source_of(self.extension(spec)), "type_urls": [_WASM]}
+                source = self._source_of(self._pulled(self.extension(spec)))
+                discovery = {"config_source": source, "type_urls": [_WASM, _DENY_ALL["@type"]]}
                 phases[spec["phase"]].append({"name": spec["name"], "config_discovery": discovery})
         return [
             *phases["AUTHN"],
@@ -144,6 +155,13 @@ class Istio:
             http_filter("cors", "Cors"),
             http_filter("router", "Router"),
         ]
+
+    def _selects_workload(self, item: Json) -> bool:
+        """istiod accepts a resource that selects nothing, and says nothing."""
+        spec = item["spec"]
+        wanted = spec["selector"]["matchLabels"] if "selector" in spec else spec["workloadSelector"]["labels"]
+        home, labels = ("shop", {"app": "api"}) if self.sidecar else (_ROOT, {"istio": "ingressgateway"})
+        return item["metadata"]["namespace"] in (home, _ROOT) and wanted.items() <= labels.items()
 
     def _selects(self, selector: Json, port: int) -> bool:
         has_mode = selector.get("mode") in (None, "SERVER" if self.sidecar else "CLIENT")
@@ -156,9 +174,10 @@ class Istio:
             vm_config = extension["typed_config"]["config"]["vm_config"]
             assert vm_config["code"]["remote"]["http_uri"]["uri"] == f"oci://{IMAGE}"
             vm_config["code"] = _PULLED
-            if item["name"] in self.failed_pulls:
-                extension["typed_config"] = _DENY_ALL
-            item["config_discovery"]["config_source"] = self._source_of(extension)
+            item["config_discovery"]["config_source"] = self._source_of(self._pulled(extension))
+
+    def _pulled(self, extension: Json) -> Json:
+        return self.not_pulled(extension["name"]) if extension["name"] in self.failed_pulls else extension
 
     def _source_of(self, extension: Json) -> Json:
         digest = hashlib.sha256(json.dumps(extension).encode()).hexdigest()[:16]

@@ -43,8 +43,8 @@ def resources(manifests: str) -> list[Json]:
 
 
 def specs(applied: list[Json], kind: str) -> list[Json]:
-    """The `spec` of each resource of one kind, with its name."""
-    return [item["spec"] | {"name": item["metadata"]["name"]} for item in applied if item["kind"] == kind]
+    """The `spec` of each resource of one kind, with its name and namespace."""
+    return [item["spec"] | item["metadata"] for item in applied if item["kind"] == kind]
 
 
 def plugin_config(

@@ -11,13 +11,15 @@ T = TypeVar("T")
 PATIENCE = 30.0
 
 
-def eventually(probe: Callable[[], T | None], what: str = "a condition", timeout: float = PATIENCE) -> T:
+def eventually(
+    probe: Callable[[], T | None], what: str = "a condition", timeout: float = PATIENCE, pause: float = 0.02
+) -> T:
     """The first truthy value of `probe`."""
     deadline = time.monotonic() + timeout
     while not (value := probe()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what}")
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
