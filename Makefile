@@ -1,7 +1,9 @@
 # Every target installs what it lacks, into .tools/ where it can.
 
 # The tests run on ENVOY_VERSIONS. ENVOY_VERSION picks one of them; ENVOY names a binary of your own.
-ENVOY_VERSIONS := $(or $(ENVOY_VERSION),$(if $(ENVOY),own,1.40.2 1.36.4))
+ENVOY_VERSIONS := $(or $(ENVOY_VERSION),$(if $(ENVOY),own,1.40.2 1.36.4 1.39.3))
+# What the stand-ins for Istio and Envoy Gateway run, and the wiring that they depend on.
+PLATFORM_TESTS := $(wildcard $(patsubst %,tests/e2e/test_%.py,platform* rollouts sidecar_ports istio_continue relay_updates smoke))
 
 CARGO := scripts/cargo
 DOC := RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps
@@ -15,7 +17,7 @@ FUZZ_PACKAGE := fuzz/.package
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/targets/*.rs)))
 FUZZ_SECONDS ?= 300
 
-.PHONY: help build command run dist generated quick test test-rust test-smoke test-e2e e2e-each-version e2e-slow test-upgrade faults bench soak fuzz lint clean venv clients
+.PHONY: help build command run dist generated quick test test-rust test-smoke test-e2e e2e-each-version e2e-slow test-upgrade test-mesh faults bench soak fuzz lint clean venv clients
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -48,7 +50,7 @@ generated: ## Rewrite the files under envoy/ that the command generates
 
 quick: lint test-rust test-smoke ## Run lint, test-rust and test-smoke: the check after each edit
 
-test: test-rust test-e2e ## Run every test but those of test-upgrade
+test: test-rust test-e2e ## Run every test but those of test-upgrade and test-mesh
 
 test-rust: ## Run the unit tests and the simulator
 	scripts/install-tools redis-server
@@ -70,10 +72,16 @@ test-e2e: build command venv clients ## Run the end-to-end tests in real Envoy
 	$(MAKE) --no-print-directory --jobs 2 e2e-each-version e2e-slow
 	$(ON_FIRST_ENVOY) $(PYTEST) -s -m load
 
-# The first version runs everything. Each further one runs each file on one store, to keep the whole within CI's time.
+# To keep the whole within CI's time, only the first version runs everything. The second runs each file on one store.
+# The third, which Envoy Gateway ships, runs the platforms' tests in that way.
 e2e-each-version:
-	set -e; stores=; for version in $(ENVOY_VERSIONS); do \
-		ENVOY_VERSION=$$version $(PYTEST) -n 3 -m 'not load and not slow' $$stores; stores=--one-store; \
+	set -e; for version in $(ENVOY_VERSIONS); do \
+		case $$version in \
+			$(firstword $(ENVOY_VERSIONS))) part= ;; \
+			"$(word 2,$(ENVOY_VERSIONS))") part=--one-store ;; \
+			*) part="--one-store $(PLATFORM_TESTS)" ;; \
+		esac; \
+		ENVOY_VERSION=$$version $(PYTEST) -n 3 -m 'not load and not slow' $$part; \
 	done
 
 e2e-slow:
@@ -83,6 +91,18 @@ test-upgrade: build command venv ## Run the last release, built from git history
 	scripts/install-tools redis-server
 	scripts/check-release-callers
 	$(ON_FIRST_ENVOY) $(PYTEST) tests/upgrade
+
+# Each run has namespaces of its own. So it can reach nothing but loopback, and none of its processes outlives it.
+test-mesh: dist venv ## Run under real control planes. Takes ISTIO and ENVOY_GATEWAY, the directories of their programs
+	$(if $(ISTIO)$(ENVOY_GATEWAY),,$(error Give ISTIO=DIR, ENVOY_GATEWAY=DIR or both: docs/contributing.md says what they hold))
+	scripts/install-tools redis-server skopeo docker-registry curl openssl bwrap=bubblewrap ip=iproute2 iptables
+	set -e; kubernetes=$$(scripts/install-kubernetes); \
+	for plane in $(if $(ISTIO),"--istio=$(ISTIO)") $(if $(ENVOY_GATEWAY),"--envoy-gateway=$(ENVOY_GATEWAY)"); do \
+		envoy=$$(PYTHONPATH=tests:tests/e2e $(VENV)/python -m mesh.releases "$$plane"); \
+		PATH="$$kubernetes:$$PATH:/usr/sbin" ENVOY="$$envoy" \
+			unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc \
+			$(VENV)/pytest tests/mesh "$$plane" --timeout 600 $(ARGS); \
+	done
 
 faults: build venv ## Run 20,000 keyed operations while Envoys and Redis are killed
 	scripts/install-tools redis-server

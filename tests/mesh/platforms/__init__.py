@@ -1,0 +1,1 @@
+"""The real control planes, each installed by its own Helm charts."""

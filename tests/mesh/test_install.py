@@ -1,0 +1,33 @@
+"""A newcomer's way from a config file to a protected route and back, by the steps of docs/istio.md."""
+
+import re
+
+from .manual import follow
+from .platforms.base import wait_for
+from .platforms.istio import Sidecar
+
+INSTALL = {
+    "istio-gateway": "Install on a gateway",
+    "istio-sidecar": "Install on sidecars",
+    "envoy-gateway": "Install",
+}
+
+
+def test_the_manual_protects_a_route_and_frees_it_again(cluster, platforms, kind, upstream):
+    platform = platforms[kind]
+    follow(cluster, platform.manual, INSTALL[kind])
+    wait_for(lambda: not any(platform.findings(pod) for pod in platform.proxies()), "the doctor's approval")
+    if isinstance(platform, Sidecar):
+        platform.wait_for_drain()
+
+    # The manual takes the address for sidecars as known.
+    address = {"ADDRESS": platform.client.host} if isinstance(platform, Sidecar) else {}
+    printed = follow(cluster, "Try it", **address)
+    assert re.search(r"200 OK.*idempotent-replayed: true.*429", printed, re.S)
+    keys = [run.headers["idempotency-key"] for run in upstream.runs("/payments")]
+    assert keys == ["one", "two", "three", "four", "five"]
+
+    follow(cluster, platform.manual, "Remove")
+    wait_for(lambda: not any(map(platform.has_filter, platform.proxies())), "the filter to go")
+    platform.uninstall()
+    assert platform.client.statuses(6, bearer="demo") == [200] * 6
