@@ -1,6 +1,9 @@
 # Written by `onceward render istio`. For Prometheus labels, annotate the workload's pods with
 #   proxy.istio.io/config: "extraStatTags: [config, limit, route, outcome, cause]"
 #
+# On Istio 1.28 and 1.29, a running pod can crash when it gets its first Wasm module. So select a label that
+# no pod has yet, apply this, and then roll out pods that have the label.
+#
 # Install istiod with the setting below, or a client that sends `Expect: 100-continue` can wait in vain while
 # the filter waits for its body. No patch can do this: a merge ignores `proxy_100_continue: false`.
 #   --set pilot.env.ENABLE_100_CONTINUE_HEADERS=false
@@ -191,10 +194,10 @@ spec:
           - name: onceward-bridge
             config_discovery:
               config_source: { ads: {}, initial_fetch_timeout: 0s }
+              # If the image cannot be pulled, the agent delivers an RBAC filter. Envoy refuses that type and keeps its bridge,
+              # so that a filter which still runs does not lose Redis.
               type_urls:
               - type.googleapis.com/envoy.extensions.filters.network.wasm.v3.Wasm
-              # What the agent delivers in its place when the image cannot be pulled.
-              - type.googleapis.com/envoy.extensions.filters.network.rbac.v3.RBAC
           - name: envoy.filters.network.redis_proxy
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy

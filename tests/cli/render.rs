@@ -246,7 +246,8 @@ fn warnings_go_beside_the_output_unless_they_are_unwanted() {
 
 #[test]
 fn a_claim_that_the_platform_would_not_supply_is_reported() {
-    let (istio, gateway) = (format!("istio {IMAGE}"), format!("gateway --gateway eg {IMAGE}"));
+    let (istio, gateway) =
+        (format!("istio {IMAGE} --selector a=b"), format!("gateway --gateway eg {IMAGE}"));
     for (platform, key, fix) in [
         ("envoy", Some("mine"), Some("payload_in_metadata: mine")),
         (&istio, None, None),

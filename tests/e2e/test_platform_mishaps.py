@@ -3,15 +3,16 @@
 import http.client
 import itertools
 import json
+import re
 import subprocess
 from contextlib import closing
 
-from harness import eventually
+from harness import envoy_binary, eventually
 from harness.command import COMMAND, render
 from harness.configs import keyed, limited, relayed
 from harness.gateway import GATEWAY_FLAGS, OWN_EXTENSION, Gateway
 from harness.istio import GATEWAY_PORT, Istio
-from harness.manifests import IMAGE, resources
+from harness.manifests import IMAGE, TYPE, resources
 from harness.scenarios import hang_up, in_progress, settled, stat
 
 QUOTA = 123_456
@@ -80,6 +81,21 @@ def test_on_istio_a_missing_image_loses_no_key_while_the_latch_stays(start_envoy
     assert upstream.count() == 1
 
 
+def test_on_istio_a_filter_keeps_redis_if_the_bridges_image_is_missing(
+    start_envoy, redis, namespace, tmp_path
+):
+    api = start_envoy(redis.configure(keyed(), namespace), **redis.set_up({"edit": Istio(tmp_path)}))
+    first, [file] = api.post(key="k"), tmp_path.glob("onceward-bridge.*.json")
+    deny = {
+        "@type": f"{TYPE}envoy.extensions.filters.network.rbac.v3.RBAC",
+        "stat_prefix": "deny",
+        "rules": {},
+    }
+    Istio.push({"name": "onceward-bridge", "typed_config": deny}, file)
+    eventually(lambda: any(api.stats(r"onceward-bridge\.update_rejected$").values()), "the refusal")
+    assert all(api.post(key="k").replays(first) for _ in range(10))
+
+
 def test_on_envoy_gateway_a_missing_image_lets_nothing_by(start_envoy, upstream):
     api = start_envoy(keyed(), edit=Gateway(images={}))
     assert (api.post(key="k").status, upstream.requests, faults(api)) == (500, [], ["not-on"])
@@ -101,7 +117,11 @@ def test_only_an_envoy_gateway_pods_first_change_ends_a_detached_call_after_the_
 
 
 def test_a_connection_from_before_the_install_goes_without_the_filter(start_envoy, tmp_path):
-    api = start_envoy({}, edit=Istio(tmp_path, flags=("--selector", "istio=none")))
+    unselected = Istio(tmp_path, flags=("--selector", "istio=none"))
+    # These crash on most CPUs if their first module comes after the start, as docs/envoy.md says.
+    is_fragile = re.search(r"/1\.3[67]\.", subprocess.check_output([envoy_binary(), "--version"], text=True))
+    api = start_envoy({}, edit=Istio(tmp_path) if is_fragile else unselected)
+    api.reload({}, edit=unselected)
     with closing(http.client.HTTPConnection(api.host, api.port, timeout=30)) as connection:
 
         def status():

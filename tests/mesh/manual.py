@@ -8,7 +8,7 @@ from .cluster import Cluster
 
 # What a reader's shell would keep from one step to the next.
 _SESSION = "session.sh"
-_KEPT = "IMAGE ADDRESS"
+_KEPT = "IMAGE ADDRESS NAMESPACE DEPLOYMENT"
 
 
 def blocks(kind: str, *headings: str) -> list[str]:

@@ -60,13 +60,6 @@ def complaint(cluster):
     return done.stdout + done.stderr if done.returncode else ""
 
 
-def assert_detaches(platform, upstream, **fields):
-    api = platform.client
-    with in_progress(api, upstream, key="hung up", **fields) as call:
-        platform.hang_up(call)
-    assert settled(api, key="hung up", **fields).replayed
-
-
 def lua_policy(kind, name, merge="null"):
     """Somebody else's policy, which marks each response."""
     return objects("envoy-gateway-lua", KIND=kind, NAME=name, MERGE=merge)
@@ -100,7 +93,7 @@ def test_a_route_of_another_namespace_needs_its_full_name(cluster, gateway, crea
 
     api = gateway.install(relayed(), "--route", "team/orders", *DOOR)
     wait_for(lambda: not complaint(cluster), "the status")
-    assert_detaches(gateway, upstream, path="/orders")
+    gateway.assert_detaches(upstream, path="/orders")
     assert gateway.operate(*gateway.proxies(), "key show 'hung up'")["state"] == "done"
     assert [api.post(key="k").replayed for _ in range(2)] == [False, False]
 
@@ -159,7 +152,7 @@ def test_only_a_pods_first_change_of_config_ends_a_detached_call_after_the_drain
         with in_progress(api, upstream, key=key) as call:
             gateway.hang_up(call)
             gateway.install(relayed())
-            wait_for(lambda: not gateway.total("listener_manager.total_.*_draining", pod), "the drain")
+            wait_for(lambda: not gateway.is_draining(pod), "the drain")
         return settled(api, key=key).status
 
     change_class(shutdown={"drainTimeout": "12s"})
@@ -218,7 +211,7 @@ def test_under_merge_gateways_the_fields_go_into_the_classes_envoy_proxy(
     cluster.sh("kubectl apply -f onceward.yaml -l onceward=filter")
     merged.wait_until_live()
 
-    assert_detaches(merged, upstream)
+    merged.assert_detaches(upstream)
     assert merged.client.post(key="hung up", headers={BANNED: "1"}).status == 403
     assert merged.findings(*merged.proxies()) == []
 

@@ -6,19 +6,12 @@ from .manual import follow
 from .platforms.base import wait_for
 from .platforms.istio import Sidecar
 
-INSTALL = {
-    "istio-gateway": "Install on a gateway",
-    "istio-sidecar": "Install on sidecars",
-    "envoy-gateway": "Install",
-}
-
 
 def test_the_manual_protects_a_route_and_frees_it_again(cluster, platforms, kind, upstream):
     platform = platforms[kind]
-    follow(cluster, platform.manual, INSTALL[kind])
+    follow(cluster, platform.manual, platform.install_heading)
+    platform.wait_for_rollout()
     wait_for(lambda: not any(platform.findings(pod) for pod in platform.proxies()), "the doctor's approval")
-    if isinstance(platform, Sidecar):
-        platform.wait_for_drain()
 
     # The manual takes the address for sidecars as known.
     address = {"ADDRESS": platform.client.host} if isinstance(platform, Sidecar) else {}
@@ -28,6 +21,8 @@ def test_the_manual_protects_a_route_and_frees_it_again(cluster, platforms, kind
     assert keys == ["one", "two", "three", "four", "five"]
 
     follow(cluster, platform.manual, "Remove")
-    wait_for(lambda: not any(map(platform.has_filter, platform.proxies())), "the filter to go")
-    platform.uninstall()
+    wait_for(
+        lambda: [platform.findings(pod) for pod in platform.proxies()] == [["not-on"]], "the filter to go"
+    )
+    platform.wait_for_rollout()
     assert platform.client.statuses(6, bearer="demo") == [200] * 6

@@ -8,9 +8,9 @@ import pytest
 from harness.configs import keyed, limited, relayed
 from harness.encryption import encrypting
 from harness.manifests import IMAGE
-from harness.scenarios import in_progress, settled
 
 from .credentials import redis_user, sealed_records, users
+from .images import MISSING_IMAGE
 from .manual import blocks
 from .platforms.base import REDIS_STORE, wait_for
 
@@ -27,12 +27,6 @@ def sidecar(platforms):
     platforms["istio-sidecar"].uninstall()
 
 
-def assert_detaches(platform, upstream):
-    with in_progress(platform.client, upstream, key="hung up") as call:
-        platform.hang_up(call)
-    assert settled(platform.client, key="hung up").replayed
-
-
 def test_manifests_that_would_miss_the_pods_or_their_port_get_a_warning(cluster, gateway):
     def render(flags):
         command = f"onceward render istio - --image {IMAGE} {flags} | kubectl apply -f -"
@@ -45,7 +39,8 @@ def test_manifests_that_would_miss_the_pods_or_their_port_get_a_warning(cluster,
         cluster.sync()
         gateway.wait_for_service()
 
-    [pod], ours = gateway.proxies(), "-n istio-ingress --selector istio=ingress"
+    gateway.install({})
+    [pod], ours = gateway.proxies(), "-n istio-ingress --selector onceward/enabled=true"
     assert render("") == ["assumed-selector"]
     assert render(f"{ours} --port 80") == ["service-port"]
     wait_for(lambda: gateway.client.get().status == 429, "the limit")
@@ -56,13 +51,29 @@ def test_manifests_that_would_miss_the_pods_or_their_port_get_a_warning(cluster,
     assert gateway.client.get().status == 200
     assert render(f"{ours} --port 8080") == []
     wait_for(lambda: gateway.client.get().status == 429, "the limit")
-    gateway.uninstall()
+    cluster.sh("kubectl -n istio-ingress delete wasmplugin onceward")
     lead_port_80_to(80)
+
+
+@pytest.mark.parametrize("config", [keyed(), relayed() | REDIS_STORE], ids=["plain", "relay_and_bridge"])
+def test_a_missing_image_stops_a_new_pod_and_without_helpers_a_running_one(
+    cluster, gateway, upstream, config
+):
+    api = gateway.install(config)
+    gateway.render(config, image=MISSING_IMAGE)
+    gateway.apply()
+    if config == keyed():
+        wait_for(lambda: api.get().status == 403, "the deny-all filter")
+        assert gateway.findings(*gateway.proxies()) == ["plugin-not-loaded"]
+    gateway.restart()
+    upstream.forget()
+    assert set(api.statuses(10, "POST", key="k")) <= {403, 500}
+    assert upstream.requests == []
 
 
 def test_a_gateway_can_detach_to_the_meshs_own_cluster(gateway, upstream):
     gateway.install(keyed(detach={"envoy_cluster": "outbound|80||api.shop.svc.cluster.local"}))
-    assert_detaches(gateway, upstream)
+    gateway.assert_detaches(upstream)
     [run] = upstream.runs()
     assert "/sa/istio-ingress" in run.headers["x-forwarded-client-cert"]
 
@@ -71,7 +82,7 @@ def test_a_named_cluster_is_no_way_from_a_sidecars_other_port_to_the_api(sidecar
     api = sidecar.install(keyed(detach={"envoy_cluster": "local"}), "--upstream", "127.0.0.1:8080")
     assert [api.post("/metrics", key="k").replayed for _ in range(2)] == [False, False]
     assert sidecar.total("cluster.local.*rq_total", *sidecar.proxies()) == 0
-    assert_detaches(sidecar, upstream)
+    sidecar.assert_detaches(upstream)
     assert sidecar.total("cluster.local.*rq_total", *sidecar.proxies()) > 0
 
 

@@ -3,7 +3,6 @@
 import pytest
 
 from harness.configs import limited, relayed
-from harness.scenarios import in_progress, settled
 
 from .images import MISSING_IMAGE, NEW_IMAGE, is_from_new_release
 from .manual import follow
@@ -78,27 +77,27 @@ def test_a_refused_config_stops_only_new_pods(platform, api, config, store, upst
     assert api.post(key="k").replays(first) == bool(store)
 
 
-def test_a_missing_image_stops_all_traffic_until_it_is_corrected(platform, api, config, store, upstream):
-    first, pods = api.post(key="k"), platform.proxies()
+def test_a_missing_image_lets_nothing_by_unprotected(platform, api, config, store, upstream):
+    on_istio, first, pods = isinstance(platform, Istio), api.post(key="k"), platform.proxies()
     platform.render(config, image=MISSING_IMAGE)
     with pytest.raises(AssertionError, match="manifest unknown"):
         follow(platform.cluster, platform.manual, "Upgrade", IMAGE=MISSING_IMAGE)
 
     # The next step, for one who skipped that check.
-    steps = "wiring, filter" if isinstance(platform, Istio) else "filter"
+    logged = {pod: len(platform.log(pod)) for pod in pods}
+    steps = "wiring, filter" if on_istio else "filter"
     platform.cluster.sh(f"kubectl apply -f onceward.yaml -l 'onceward in ({steps})'")
-    only(api, platform.missing_status)
-    runs = len(upstream.requests)
-    assert api.post(key="another").status == platform.missing_status
-    assert len(upstream.requests) == runs
-    fault = "plugin-not-loaded" if isinstance(platform, Istio) else "not-on"
-    assert all(fault in platform.findings(pod) for pod in pods)
+    if on_istio:
+        wait_for(lambda: all("rejected" in platform.log(it)[logged[it] :] for it in pods), "the failed pull")
+    else:
+        only(api, 500)
+    runs, retries = upstream.count(), [api.post(key="k") for _ in range(20)]
+    assert all(it.status == (403 if on_istio else 500) or (on_istio and it.replays(first)) for it in retries)
+    assert upstream.count() == runs
 
     platform.install(config)
     only(api, 200)
     assert platform.proxies() == pods
-    if store or isinstance(platform, Istio):
+    if store or on_istio:
         assert api.post(key="k").replays(first)
-    with in_progress(api, upstream, key="hung up") as call:
-        platform.hang_up(call)
-    assert settled(api, key="hung up").replayed
+    platform.assert_detaches(upstream)

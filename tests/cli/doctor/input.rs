@@ -121,7 +121,12 @@ fn a_dump_shows_whether_the_build_has_a_wasm_runtime() {
         let built_in = ["envoy.filters.http.wasm", "envoy.wasm.runtime.null", runtime];
         bootstrap["node"] = json!({"extensions": built_in.map(|name| json!({"name": name}))});
         let kind = "type.googleapis.com/envoy.admin.v3.BootstrapConfigDump";
-        names(&examine(json!({"configs": [{"@type": kind, "bootstrap": bootstrap}]}).to_string()))
+        let mut dump = dump_of(json!([]));
+        dump["configs"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"@type": kind, "bootstrap": bootstrap}));
+        names(&examine(dump.to_string()))
     };
     assert_eq!(findings("envoy.wasm.runtime.v8"), NONE);
     assert_eq!(findings("envoy.filters.http.lua"), ["runtime-missing"]);

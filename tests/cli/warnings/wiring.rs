@@ -102,7 +102,7 @@ fn render_names_the_flags_that_may_miss_istios_pods_or_their_port() {
         assert_eq!(warnings(&format!("--selector istio=ingressgateway {flags}")), [""; 0]);
     }
     for (flags, fix, name) in [
-        ("", "--selector istio=ingress", "[assumed-selector]"),
+        ("", "--namespace and --selector", "[assumed-selector]"),
         ("--selector a=b --port 443", "8443", "[service-port]"),
         ("--sidecar -n shop --selector a=b --port 80", "targetPort", "[service-port]"),
     ] {

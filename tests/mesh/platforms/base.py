@@ -9,11 +9,12 @@ from collections.abc import Callable
 from string import Template
 from typing import TypeVar
 
-from harness import ROOT, Call, Client, eventually
+from harness import ROOT, Call, Client, Upstream, eventually
 from harness.authentication import jwks
 from harness.bootstrap import Json
 from harness.configs import limited
 from harness.manifests import IMAGE, resources
+from harness.scenarios import in_progress, settled
 
 from ..cluster import ROLLOUT, Cluster
 from ..cluster.pod import Pod
@@ -51,11 +52,11 @@ class Platform(ABC):
     admin_port: int
     # The port and the path that Prometheus scrapes.
     metrics: tuple[int, str]
-    # The heading in docs/istio.md.
+    # The platform's heading in docs/istio.md, and the one under it that installs on these proxies.
     manual: str
-    # By docs/istio.md, what a new pod answers with a refused config, and any pod with a missing image.
+    install_heading: str
+    # By docs/istio.md, what a new pod answers if its config is refused.
     refused_status: int
-    missing_status: int
     # The config's `jwt_payload_key`.
     payload_key: str | None = None
 
@@ -122,6 +123,12 @@ class Platform(ABC):
             printed: Json = json.loads(self.cluster.sh(f"onceward {arguments} --json"))
         return printed
 
+    def assert_detaches(self, upstream: Upstream, path: str = "/") -> None:
+        """A client hangs up on the key "hung up", and its retry must get the answer."""
+        with in_progress(self.client, upstream, path=path, key="hung up") as call:
+            self.hang_up(call)
+        assert settled(self.client, path=path, key="hung up").replayed
+
     def assert_logs_decisions(self) -> None:
         """`onceward simulate` must be able to read the proxy's log, too."""
         api, [pod] = self.install(limited(0) | {"report": {}}), self.proxies()
@@ -137,9 +144,8 @@ class Platform(ABC):
         for stale in set(map(_identify, present)) - set(map(_identify, wanted)):
             self.cluster.sh(f"kubectl delete {stale}")
 
-    def has_filter(self, pod: Pod) -> bool:
-        listeners = json.loads(pod.get(self.admin_port, "/config_dump?resource=dynamic_listeners"))["configs"]
-        return any("onceward" in json.dumps(listener.get("active_state")) for listener in listeners)
+    def is_draining(self, pod: Pod) -> bool:
+        return self.total("listener_manager.total_.*_draining", pod) > 0
 
     def wait_until_live(self) -> None:
         """Returns once every proxy serves requests with the config that was last rendered."""

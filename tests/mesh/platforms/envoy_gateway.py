@@ -41,7 +41,8 @@ class EnvoyGateway(Platform):
     selector = "gateway.envoyproxy.io/owning-gateway-name=eg"
     container, admin_port = "envoy", 19000
     metrics = (19001, "/stats/prometheus")
-    manual, refused_status, missing_status = "Envoy Gateway", 503, 500
+    manual, refused_status = "Envoy Gateway", 503
+    install_heading = "Install"
     payload_key = "accounts"
 
     @property

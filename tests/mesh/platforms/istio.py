@@ -8,7 +8,7 @@ from harness import Client, envoy_binary
 from ..cluster import ROLLOUT, Cluster
 from ..cluster.container import Image
 from ..cluster.pod import Pod
-from ..manual import follow
+from ..manual import blocks, follow, in_session
 from ..releases import istio_version, release_file
 from .base import Platform, objects, wait_for
 
@@ -22,6 +22,7 @@ _WITHOUT_PRIVATE_FILTERS = (
 )
 # Istio hides most of Envoy's stats. These show that a proxy has noticed a hang-up, and where a call went.
 _STATS = "meshConfig.defaultConfig.proxyStatsMatcher.inclusionSuffixes={remote_active_rq,upstream_rq_total}"
+_LABEL = "onceward/enabled=true"
 _RESOURCES = "wasmplugins,envoyfilters"
 
 
@@ -50,16 +51,18 @@ def set_up(cluster: Cluster, release: Path) -> dict[str, Platform]:
     """)
     follow(cluster, "Istio", "Prepare", ISTIO_VERSION=istio_version(release))
     cluster.sh("kubectl apply -f -", objects("shop") + "---\n" + objects("istio"))
-    follow(cluster, "Istio", "Prepare sidecars")
-    sidecar = Sidecar(cluster)
+    gateway, sidecar = Gateway(cluster), Sidecar(cluster)
+    gateway.wait_for_rollout()
     sidecar.wait_for_rollout()
-    return dict(zip(KINDS, [Gateway(cluster), sidecar], strict=True))
+    return dict(zip(KINDS, [gateway, sidecar], strict=True))
 
 
 class Istio(Platform):
+    # The Deployment's name.
+    name: str
     container, admin_port = "istio-proxy", 15000
     metrics = (15020, "/stats/prometheus")
-    manual, refused_status, missing_status = "Istio", 500, 403
+    manual, refused_status = "Istio", 500
 
     @property
     def client(self) -> Client:
@@ -72,6 +75,8 @@ class Istio(Platform):
     def apply(self) -> None:
         self.cluster.sh("kubectl apply -f onceward.yaml")
         self.prune(_RESOURCES)
+        if not self.cluster.pods(self.namespace, _LABEL):
+            self._run(blocks("sh", self.manual, self.install_heading)[-1])
 
     def wait_for_rollout(self) -> None:
         """Also waits until the gateway knows exactly the service's pods."""
@@ -86,30 +91,28 @@ class Istio(Platform):
         wait_for(lambda: all(map(knows_them, Gateway(self.cluster).proxies())), "the service's endpoints")
 
     def uninstall(self) -> None:
+        """Unlike the manual, this does not wait for the old pods: they have nothing left to finish."""
+        [removal] = blocks("sh", self.manual, "Remove")
+        self._run("\n".join(removal.splitlines()[:2]))
         self.cluster.sh(f"kubectl delete {_RESOURCES} -A -l onceward")
-        wait_for(lambda: not any(self.has_filter(pod) for pod in self.proxies()), "the filter to go")
+
+    def _run(self, steps: str) -> None:
+        self.cluster.sh(in_session(steps, NAMESPACE=self.namespace, DEPLOYMENT=self.name))
+        self.wait_for_rollout()
 
 
 class Gateway(Istio):
-    namespace, selector = "istio-ingress", "istio=ingress"
-    target = ("istio", "--namespace", namespace, "--selector", selector)
+    namespace, name, selector = "istio-ingress", "istio-ingress", "istio=ingress"
+    target = ("istio", "--namespace", namespace, "--selector", _LABEL)
+    install_heading = "Install on a gateway"
 
 
 class Sidecar(Istio):
-    namespace, selector = "shop", "app=api"
-    target = ("istio", "--sidecar", "--namespace", namespace, "--selector", selector)
+    namespace, name, selector = "shop", "api", "app=api"
+    target = ("istio", "--sidecar", "--namespace", namespace, "--selector", _LABEL)
+    install_heading = "Install on sidecars"
 
     def wait_until_live(self) -> None:
-        super().wait_until_live()
-        self.wait_for_drain()
-
-    def uninstall(self) -> None:
-        super().uninstall()
-        self.wait_for_drain()
-
-    def wait_for_drain(self) -> None:
         """The gateway keeps its connections open, and those have the filters of their time."""
-        wait_for(
-            lambda: not any(self.total("listener_manager.total_.*_draining", pod) for pod in self.proxies()),
-            "the drain",
-        )
+        super().wait_until_live()
+        wait_for(lambda: not any(map(self.is_draining, self.proxies())), "the drain")

@@ -35,7 +35,7 @@ fn missed_workload(flags: &Istio, found: &mut Findings) {
         let (key, value) = Istio::ASSUMED_LABEL;
         let message = format!(
             "only pods in {} with the label {key}={value} get the filter, and a gateway from Helm has another; \
-             name yours, as in --namespace istio-ingress --selector istio=ingress",
+             name your pods with --namespace and --selector, as docs/istio.md shows",
             flags.namespace
         );
         found.add(Kind::AssumedSelector, JsonPath::default(), message);
