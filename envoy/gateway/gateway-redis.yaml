@@ -5,12 +5,13 @@
 #   3. kubectl apply -l onceward=filter -f THIS_FILE
 #   4. Check that the EnvoyExtensionPolicy's status says Accepted. If not, it protects nothing.
 # Change the image and the config in separate steps: a running pod may keep its module, which may refuse the config.
+# If an earlier file had an EnvoyPatchPolicy that this one lacks, delete it before step 1: new pods may lack its module.
 #
 # The relay needs `extensionApis.enableEnvoyPatchPolicy: true` in Envoy Gateway's own configuration.
 ---
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyProxy
-metadata: { name: onceward, namespace: shop, labels: { onceward: wiring } }
+metadata: { name: onceward, namespace: shop, labels: { onceward: wiring, onceward/name: onceward } }
 spec:
   # Keeps what the GatewayClass's EnvoyProxy says, except for its own `filterOrder` and `bootstrap`.
   mergeType: StrategicMerge
@@ -193,7 +194,7 @@ spec:
 # The relay: the same module, behind the router. It holds a detached request as the route has left it.
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyPatchPolicy
-metadata: { name: onceward-relay, namespace: shop, labels: { onceward: filter } }
+metadata: { name: onceward-relay, namespace: shop, labels: { onceward: filter, onceward/name: onceward } }
 spec:
   targetRef: { group: gateway.networking.k8s.io, kind: Gateway, name: eg }
   type: JSONPatch
@@ -220,7 +221,7 @@ spec:
 # Renaming this policy or reordering its list starts new VMs, whose local counters and keys are empty.
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyExtensionPolicy
-metadata: { name: onceward, namespace: shop, labels: { onceward: filter } }
+metadata: { name: onceward, namespace: shop, labels: { onceward: filter, onceward/name: onceward } }
 spec:
   targetRefs:
   - { group: gateway.networking.k8s.io, kind: Gateway, name: eg }

@@ -11,7 +11,7 @@
 # The relay and the exit. Every config with this selector writes this same resource, because a proxy must have it once.
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
-metadata: { name: onceward-relay-f0ebef9a, namespace: istio-system, labels: { onceward: wiring } }
+metadata: { name: onceward-relay-f0ebef9a, namespace: istio-system, labels: { onceward: wiring, onceward/name: onceward-relay-f0ebef9a } }
 spec:
   workloadSelector:
     labels:
@@ -150,7 +150,7 @@ spec:
 # behind the filter; it is applied first so that the filter never runs without it.
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
-metadata: { name: onceward-latch, namespace: istio-system, labels: { onceward: latch } }
+metadata: { name: onceward-latch, namespace: istio-system, labels: { onceward: latch, onceward/name: onceward } }
 spec:
   selector:
     matchLabels:
@@ -164,7 +164,7 @@ spec:
 ---
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
-metadata: { name: onceward, namespace: istio-system, labels: { onceward: filter } }
+metadata: { name: onceward, namespace: istio-system, labels: { onceward: filter, onceward/name: onceward } }
 spec:
   selector:
     matchLabels:

@@ -118,6 +118,27 @@ fn the_relay_and_the_exit_are_there_only_when_a_detach_follows_the_route() {
 }
 
 #[test]
+fn an_image_may_have_a_port_a_tag_in_any_case_and_a_digest() {
+    let digest = "0aF9".repeat(16);
+    for image in ["Registry:5000/team/o:RC1".to_owned(), format!("r/o:V1@sha256:{digest}")] {
+        assert!(
+            onceward(&format!("render istio - --image {image}"), "{}").output().contains(&image)
+        );
+    }
+}
+
+#[test]
+fn each_resource_names_its_config_but_istios_relay_is_shared() {
+    let flags = format!("{IMAGE} --name orders --redis r:1");
+    let config = ON_REDIS.replacen('{', r#"{"idempotency": {"scope": [], "detach": true},"#, 1);
+    for (platform, shared) in [("istio", 1), ("gateway --gateway eg", 0)] {
+        let output = onceward(&format!("render {platform} - {flags}"), &config).output();
+        let owned = output.matches("onceward/name: orders }").count();
+        assert_eq!(owned + shared, output.matches("\nkind: ").count(), "{platform}");
+    }
+}
+
+#[test]
 fn istios_relay_depends_on_the_workload_and_not_on_the_config() {
     let relay = |flags: &str, config: &str| {
         let output = onceward(&format!("render istio - {IMAGE} {flags}"), config).output();
@@ -203,7 +224,7 @@ fn a_sidecar_detaches_only_on_the_port_that_detach_calls() {
         let command =
             format!("render istio - {IMAGE} --sidecar -n shop --selector app=api {flags}");
         let output = onceward(command.trim_end(), config).output();
-        let plugins = output.split("\n---\n").filter(|it| it.contains("{ onceward: filter }"));
+        let plugins = output.split("\n---\n").filter(|it| it.contains("{ onceward: filter,"));
         let found = plugins.map(|plugin| {
             let ports = plugin.lines().filter_map(|line| line.trim().strip_prefix("- number: "));
             (Vec::from_iter(ports).join(" "), plugin.contains(r#""detach":"#))
@@ -300,6 +321,9 @@ fn flags_that_do_not_fit_the_config_are_refused_with_the_fix() {
         ),
         ("envoy --redis r:0", ON_REDIS, "a port from 1"),
         ("gateway --gateway g --image r/o --route a/b/c", "{}", "NAMESPACE/NAME"),
+        ("istio --image r/o@sha256:abc", "{}", "64 hex digits"),
+        ("istio --image Registry:5000/Onceward:RC1", "{}", "upper-case"),
+        ("istio --image r/o --selector a=b --selector a=c", "{}", "only one value"),
         ("istio --image r/o --name My_Name", "{}", "lower-case"),
         ("envoy --redis r:1 --redis-user u", ON_REDIS, "--redis-password-file"),
         (

@@ -85,6 +85,20 @@ def test_an_envoy_gateway_pod_that_lacks_the_relays_file_halts_the_rollout(deplo
         gateway.roll_out()
 
 
+def test_on_envoy_gateway_the_relays_policy_must_go_before_its_file(deploy):
+    gateway = deploy(Gateway())
+    gateway.apply(for_gateway(relayed()))
+    gateway.roll_out()
+    gateway.apply(for_gateway(keyed()), "filter")
+    gateway.delete("EnvoyPatchPolicy", "onceward-relay")
+    gateway.apply(for_gateway(keyed()), "wiring")
+    gateway.roll_out()
+    assert [gateway.pod.post(key="k").replayed for _ in range(2)] == [False, True]
+
+    with pytest.raises(ConfigRefusedError, match=r"/onceward/plugin\.wasm"):
+        gateway.apply(for_gateway(relayed()), "filter")
+
+
 def test_two_configs_on_one_istio_workload_share_a_relay(deploy, upstream, tmp_path):
     def on(path, *flags):
         config = {"namespace": path, "routes": [{"match": f"/{path}", **relayed()}]}

@@ -112,7 +112,7 @@ def test_beside_the_gateways_own_policy_only_a_route_can_have_the_filter(cluster
     assert api.get().status == 429
 
 
-def test_a_routes_own_policy_removes_the_filter_unless_it_merges(gateway, create):
+def test_a_routes_own_policy_removes_the_filter_unless_it_merges(cluster, gateway, create):
     def headers():
         return [name in api.get().headers for name in ("x-lua", "ratelimit")]
 
@@ -120,8 +120,20 @@ def test_a_routes_own_policy_removes_the_filter_unless_it_merges(gateway, create
     create(lua_policy("HTTPRoute", "api"))
     wait_for(lambda: headers() == [True, False], "their policy alone")
     assert gateway.findings(*gateway.proxies()) == ["not-on"]
+    wait_for(lambda: "is being overridden" in complaint(cluster), "the complaint")
     create(lua_policy("HTTPRoute", "api", merge="StrategicMerge"))
     wait_for(lambda: headers() == [True, True], "both policies")
+    wait_for(lambda: not complaint(cluster), "the status")
+
+
+def test_detach_and_the_door_can_be_dropped_in_the_manuals_order(cluster, gateway):
+    api = gateway.install(relayed(), *DOOR)
+    gateway.render(keyed())
+    cluster.sh("kubectl apply -f onceward.yaml -l onceward=filter")
+    cluster.sh("kubectl -n shop delete envoypatchpolicy onceward-relay onceward-door")
+    assert api.get().status == 200
+    gateway.apply()
+    assert [api.post(key="k").replayed for _ in range(2)] == [False, True]
 
 
 def test_an_https_listener_gets_the_relay(cluster, gateway, upstream):

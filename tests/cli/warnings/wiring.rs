@@ -112,6 +112,12 @@ fn render_names_the_flags_that_may_miss_istios_pods_or_their_port() {
 }
 
 #[test]
+fn render_says_that_a_routes_policy_replaces_the_gateways_filters() {
+    let found = lines("render gateway - --image r/o --gateway g --route api", &json!({}));
+    assert!(matches!(&found[..], [line] if line.ends_with("[route-replaces-wasm]")), "{found:?}");
+}
+
+#[test]
 fn encryption_needs_redis_but_no_key_to_be_checked() {
     let mut config = json!({"store": {"encrypt": {"keys_from_env": ["NOT_SET_ANYWHERE"]}}});
     assert_warns(config.clone(), "encrypt-without-redis", "store.encrypt", "in the clear");

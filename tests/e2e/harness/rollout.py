@@ -43,6 +43,10 @@ class Deployment(ExitStack):
         if self._template is not None:
             self.pod.reload({})
 
+    def delete(self, kind: str, name: str) -> None:
+        del self._applied[kind, name]
+        self.pod.reload({})
+
     def roll_out(self) -> None:
         """Replaces the pod if its template has changed."""
         if self._platform.pod_template(list(self._applied.values())) != self._template:

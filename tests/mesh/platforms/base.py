@@ -99,7 +99,7 @@ class Platform(ABC):
     def upgrade(self, config: Json, image: str) -> None:
         """Goes over to another image, by the steps of docs/istio.md."""
         self.render(config, image=image)
-        follow(self.cluster, self.manual, "Upgrade", IMAGE=image, SLOWEST="5")
+        follow(self.cluster, self.manual, "Upgrade", IMAGE=image, WAIT="30")
         self.wait_until_live()
 
     def hang_up(self, call: Call) -> None:

@@ -80,6 +80,11 @@ pub(crate) fn render(platform: &Platform, text: &str, config: &Config) -> Result
         }
         Platform::Istio(istio) => {
             let flags = &istio.kubernetes;
+            if let Some(key) = istio.contradictory_label() {
+                return Err(format!(
+                    "a pod must match every --selector, and has only one value for {key:?}"
+                ));
+            }
             let has_helper = relay || store.is_some() || door.is_some();
             if has_helper && flags.pull_secret.is_some() && flags.bridge_module.is_none() {
                 return Err("Istio has no pull secret for the relay, the Redis bridge or the door: mount the module and give --bridge-module".into());

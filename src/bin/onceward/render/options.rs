@@ -99,6 +99,14 @@ impl Istio {
     /// The label of the gateway that istioctl installs.
     pub(crate) const ASSUMED_LABEL: (&str, &str) = ("istio", "ingressgateway");
 
+    /// A key that two of the `--selector` flags give different values.
+    pub(super) fn contradictory_label(&self) -> Option<&str> {
+        let differs = |(key, value): &&(String, String)| {
+            self.selector.iter().any(|other| other.0 == *key && other.1 != *value)
+        };
+        self.selector.iter().find(differs).map(|(key, _)| key.as_str())
+    }
+
     pub(super) fn labels(&self) -> Vec<(String, String)> {
         let (key, value) = Self::ASSUMED_LABEL;
         if self.selector.is_empty() {
@@ -316,6 +324,16 @@ fn image(text: &str) -> Result<String, &'static str> {
     if reference.is_empty() || reference.contains("://") || reference.contains(char::is_whitespace)
     {
         return Err("expected an image reference, like registry.example.com/onceward:0.1.0");
+    }
+    // The platforms find out only when they pull, and then they refuse every request.
+    let (name, digest) = reference.split_once("@sha256:").unzip();
+    if digest.is_some_and(|hex| hex.len() != 64 || !hex.bytes().all(|it| it.is_ascii_hexdigit())) {
+        return Err("expected 64 hex digits after @sha256:");
+    }
+    let name = name.unwrap_or(reference);
+    let path = name.split_once('/').map_or(name, |(_, path)| path);
+    if path.split(':').next().is_some_and(|repository| repository.contains(char::is_uppercase)) {
+        return Err("an image's repository has no upper-case letters");
     }
     Ok(reference.to_owned())
 }

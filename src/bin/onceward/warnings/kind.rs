@@ -56,6 +56,7 @@ kinds! {
     AssumedListener => "assumed-listener",
     AssumedSelector => "assumed-selector",
     ServicePort => "service-port",
+    RouteReplacesWasm => "route-replaces-wasm",
     ExposedDoor => "exposed-door",
     LiteralName => "literal-name",
     SharedKey => "shared-key",

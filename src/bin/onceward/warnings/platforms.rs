@@ -17,6 +17,11 @@ pub(super) fn check(parts: &Parts, platform: &Platform, found: &mut Findings) {
     if let Platform::Istio(istio) = platform {
         missed_workload(istio, found);
     }
+    if matches!(platform, Platform::Gateway(gateway) if gateway.route.is_some()) {
+        let message = "on this route, --route replaces the Wasm filters of the Gateway's own policy, so another Onceward \
+                       config there stops protecting it; if there is one, put these rules into that config instead";
+        found.add(Kind::RouteReplacesWasm, JsonPath::default(), message);
+    }
     if platform.operator().is_some_and(|address| !address.is_loopback()) {
         let message = "--operator is not a loopback address, and the door speaks plain HTTP, so whoever can watch the \
                        network can take its token; listen on 127.0.0.1, and reach it by ssh or `kubectl port-forward`";
