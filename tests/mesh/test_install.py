@@ -13,7 +13,7 @@ def test_the_manual_protects_a_route_and_frees_it_again(cluster, platforms, kind
     platform.wait_for_rollout()
     wait_for(lambda: not any(platform.findings(pod) for pod in platform.proxies()), "the doctor's approval")
 
-    # The manual takes the address for sidecars as known.
+    # For sidecars, the manual leaves the address to its reader.
     address = {"ADDRESS": platform.client.host} if isinstance(platform, Sidecar) else {}
     printed = follow(cluster, "Try it", **address)
     assert re.search(r"200 OK.*idempotent-replayed: true.*429", printed, re.S)

@@ -40,7 +40,7 @@ def test_manifests_that_would_miss_the_pods_or_their_port_get_a_warning(cluster,
         gateway.wait_for_service()
 
     gateway.install({})
-    [pod], ours = gateway.proxies(), "-n istio-ingress --selector onceward/enabled=true"
+    [pod], ours = gateway.proxies(), "-n istio-ingress --selector onceward/workload=istio-ingress"
     assert render("") == ["assumed-selector"]
     assert render(f"{ours} --port 80") == ["service-port"]
     wait_for(lambda: gateway.client.get().status == 429, "the limit")

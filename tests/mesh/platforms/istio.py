@@ -22,7 +22,7 @@ _WITHOUT_PRIVATE_FILTERS = (
 )
 # Istio hides most of Envoy's stats. These show that a proxy has noticed a hang-up, and where a call went.
 _STATS = "meshConfig.defaultConfig.proxyStatsMatcher.inclusionSuffixes={remote_active_rq,upstream_rq_total}"
-_LABEL = "onceward/enabled=true"
+_LABEL = "onceward/workload"
 _RESOURCES = "wasmplugins,envoyfilters"
 
 
@@ -103,13 +103,13 @@ class Istio(Platform):
 
 class Gateway(Istio):
     namespace, name, selector = "istio-ingress", "istio-ingress", "istio=ingress"
-    target = ("istio", "--namespace", namespace, "--selector", _LABEL)
+    target = ("istio", "--namespace", namespace, "--selector", f"{_LABEL}={name}")
     install_heading = "Install on a gateway"
 
 
 class Sidecar(Istio):
     namespace, name, selector = "shop", "api", "app=api"
-    target = ("istio", "--sidecar", "--namespace", namespace, "--selector", _LABEL)
+    target = ("istio", "--sidecar", "--namespace", namespace, "--selector", f"{_LABEL}={name}")
     install_heading = "Install on sidecars"
 
     def wait_until_live(self) -> None:
