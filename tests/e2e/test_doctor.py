@@ -74,6 +74,13 @@ def test_every_finding_of_the_manual_is_planted_here():
     assert [name for name in documented if name not in FAULTS and f'"{name}"' not in own] == []
 
 
+def test_a_dump_of_a_build_without_v8_is_a_fault(start_envoy):
+    whole = json.loads(dump(start_envoy(relayed(), workers=1)))
+    node = whole["configs"][0]["bootstrap"]["node"]
+    node["extensions"] = [each for each in node["extensions"] if each["name"] != "envoy.wasm.runtime.v8"]
+    assert names(json.dumps(whole)) == ["runtime-missing"]
+
+
 def test_a_plain_envoy_passes_until_an_update_goes_wrong(start_envoy):
     api = start_envoy(relayed(), workers=1, edit=lambda it: it.cluster("nobody"))
     assert_both_find(api)
