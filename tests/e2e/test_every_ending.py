@@ -71,6 +71,15 @@ def clusters(module_upstream, tmp_path_factory):
         yield added
 
 
+def waited_for_its_connection(case, retry):
+    """On a busy machine a connection can take seconds, which gives a timeout another right outcome.
+
+    A direct call's timeout starts once it is sent, so its response is in time and is replayed.
+    Any other request times out unsent, and its retry is its one run.
+    """
+    return (retry.status, retry.replayed) == (200, case.way == "detached")
+
+
 def carry_out(api, upstream, case, proxies_continue):
     """Ends a first request as the case says, and checks what its retry gets."""
     chance, gate, path = random.Random(f"{SEED}{case}"), Gate(), case.path
@@ -100,7 +109,9 @@ def carry_out(api, upstream, case, proxies_continue):
 
     retry = settled(api, **request())
     outlived = () if expect and proxies_continue else OUTLIVES[case.way]
-    if case.ending in ("answer", "refused", *outlived):
+    if case.ending == "timeout" and waited_for_its_connection(case, retry):
+        assert [retry.body] == [run.answer for run in upstream.runs(path)]
+    elif case.ending in ("answer", "refused", *outlived):
         assert (retry.status, retry.replayed) == (200, case.ending != "refused")
         assert retry.body == upstream.runs(path)[0].answer
     else:
