@@ -52,7 +52,7 @@ fn change(budget: Budget, terms: Terms, stored: &[u8]) {
     let changes: [fn(&mut Counter); 10] = [
         |_| {},
         Counter::spend,
-        Counter::renew,
+        |counter| counter.renew(&[1, 2]),
         Counter::strike,
         Counter::condense,
         Counter::reset,

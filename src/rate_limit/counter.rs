@@ -206,10 +206,11 @@ impl Counter {
         }
     }
 
-    /// Gives a slot a new lease.
-    pub fn renew(&mut self) {
-        if let State::Slots(_) = self.state {
-            self.take(self.budget.cost);
+    /// Gives the slots of these holders, in ascending order, a new lease.
+    pub fn renew(&mut self, holders: &[u64]) {
+        if let State::Slots(slots) = &mut self.state {
+            self.changed = true;
+            slots.hold(&self.budget, holders);
         }
     }
 
@@ -295,7 +296,7 @@ impl Counter {
             State::Window(log) => log.spend(&self.budget, units, self.now),
             State::Bucket(bucket) => bucket.spend(&self.budget, units),
             State::Period(period) => period.spend(units),
-            State::Slots(slots) => slots.hold(&self.budget, self.terms.number()),
+            State::Slots(slots) => slots.hold(&self.budget, &[self.terms.number()]),
         }
         self.changed = true;
     }

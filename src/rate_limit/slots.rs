@@ -46,10 +46,12 @@ impl Slots {
         if fits { 0 } else { WAIT_HINT }
     }
 
-    /// Takes a slot or renews it. One that has lapsed counts again, as its request is still running.
-    pub(super) fn hold(&mut self, budget: &Budget, holder: u64) {
-        self.release(holder);
-        self.held.push(Slot { holder, expires: self.at + budget.window, units: budget.cost });
+    /// Takes or renews a slot for each holder, in ascending order. One that has lapsed counts again,
+    /// as its request is still running.
+    pub(super) fn hold(&mut self, budget: &Budget, holders: &[u64]) {
+        self.held.retain(|slot| holders.binary_search(&slot.holder).is_err());
+        let (expires, units) = (self.at + budget.window, budget.cost);
+        self.held.extend(holders.iter().map(|&holder| Slot { holder, expires, units }));
     }
 
     pub(super) fn release(&mut self, holder: u64) {

@@ -13,6 +13,8 @@ pub struct CounterCommand<'a> {
     pub budget: Budget,
     pub terms: Terms,
     pub action: Action,
+    /// For [`Action::Renew`]: the holders of the slots, in ascending order.
+    pub holders: &'a [u64],
 }
 
 impl CounterCommand<'_> {
@@ -35,7 +37,7 @@ pub enum Action {
     Reset,
     /// Turns the reservation made at this time into a charge of `used`.
     Settle { at: Millis, used: u64 },
-    /// Gives a slot a new lease.
+    /// Gives slots a new lease.
     Renew,
     /// Counts a refusal towards a ban. The status has a `wait` if the ban had begun before, and a
     /// `reset` if it has now.

@@ -2,7 +2,10 @@
 //! slot's until it is freed.
 
 use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
+
+use siphasher::sip128::SipHasher13;
 
 use super::counter_command::{Action, CounterCommand};
 use super::limit_checks::LimitCheck;
@@ -17,7 +20,12 @@ use crate::slab_map::SlabMap;
 #[derive(Default)]
 pub(super) struct Leases(RefCell<SlabMap<u64, Lease>>);
 
-#[derive(Clone)]
+impl Leases {
+    fn has(&self, token: u64) -> bool {
+        self.0.borrow().get(&token).is_some()
+    }
+}
+
 struct Lease {
     held: Held,
     place: Place,
@@ -26,10 +34,39 @@ struct Lease {
     renew_at: Option<Millis>,
 }
 
-#[derive(Clone)]
 enum Held {
     Claim(Operation),
-    Slot { limit: usize, identity: Identity, budget: Budget },
+    Slot(Slot),
+}
+
+#[derive(Clone, PartialEq)]
+struct Slot {
+    limit: usize,
+    identity: Identity,
+    budget: Budget,
+}
+
+impl Slot {
+    /// The same for slots that one command can renew.
+    fn group(&self) -> u64 {
+        let mut hasher = SipHasher13::new();
+        (self.limit, self.identity.as_bytes(), self.budget.cost).hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
+impl Lease {
+    /// Four times in its length, so that it survives a few lost renewals.
+    fn take_turn(&mut self, now: Millis) -> bool {
+        let next = now + self.length / 4;
+        let renew_at = *self.renew_at.get_or_insert(next);
+        let has_clock_stepped_back = renew_at > next;
+        let is_due = renew_at <= now || has_clock_stepped_back;
+        if is_due {
+            self.renew_at = Some(next);
+        }
+        is_due
+    }
 }
 
 impl Store {
@@ -37,37 +74,48 @@ impl Store {
         !self.leases.0.borrow().is_empty()
     }
 
-    /// Renews each lease four times in its length, so that it survives a few lost renewals.
     pub(crate) fn renew_leases(self: &Rc<Self>, now: Millis) {
-        self.leases.0.borrow_mut().for_each_mut(|token, lease| {
-            let next = now + lease.length / 4;
-            let renew_at = *lease.renew_at.get_or_insert(next);
-            let has_clock_stepped_back = renew_at > next;
-            if renew_at <= now || has_clock_stepped_back {
-                lease.renew_at = Some(next);
-                self.executor.spawn(self.clone().renew(*token));
+        let mut slots = Vec::new();
+        self.leases.0.borrow_mut().for_each_mut(|&token, lease| {
+            if !lease.take_turn(now) {
+                return;
+            }
+            match &lease.held {
+                Held::Claim(operation) => {
+                    let renewal = self.clone().renew_claim(*operation, lease.place, lease.length);
+                    self.executor.spawn(renewal);
+                }
+                Held::Slot(slot) => slots.push((slot.clone(), lease.place, token)),
             }
         });
+        // A command reads all of its counter's slots, so one for each slot would take quadratic time.
+        slots.sort_by_cached_key(|(slot, ..)| slot.group());
+        for group in slots.chunk_by(|a, b| (&a.0, a.1) == (&b.0, b.1)) {
+            let (slot, place, _) = &group[0];
+            let holders = group.iter().map(|(.., holder)| *holder).collect();
+            self.executor.spawn(self.clone().renew_slots(slot.clone(), *place, holders));
+        }
     }
 
-    async fn renew(self: Rc<Self>, token: u64) {
-        // It may have ended since the tick, and a renewal would take a freed slot again.
-        let Some(Lease { held, place, length, .. }) = self.leases.0.borrow().get(&token).cloned()
-        else {
-            return;
-        };
-        match &held {
-            Held::Claim(operation) => {
-                let renew = Command::Renew { lease: length };
-                _ = self.apply_in_background(place, operation, &renew).await;
-            }
-            Held::Slot { limit, identity, budget } => {
-                let (limit, budget, terms) = (&self.limits[*limit], *budget, Terms::Holder(token));
-                let renew =
-                    CounterCommand { limit, identity, budget, terms, action: Action::Renew };
-                self.carry_out(place, &[renew]).await;
-            }
+    async fn renew_claim(self: Rc<Self>, operation: Operation, place: Place, lease: Millis) {
+        if self.leases.has(operation.owner) {
+            _ = self.apply_in_background(place, &operation, &Command::Renew { lease }).await;
         }
+    }
+
+    async fn renew_slots(self: Rc<Self>, slot: Slot, place: Place, mut holders: Vec<u64>) {
+        // One may have ended since the tick, and a renewal would take its freed slot again.
+        holders.retain(|holder| self.leases.has(*holder));
+        let Some(first) = holders.first() else { return };
+        let renew = CounterCommand {
+            limit: &self.limits[slot.limit],
+            identity: &slot.identity,
+            budget: slot.budget,
+            terms: Terms::Holder(*first),
+            action: Action::Renew,
+            holders: &holders,
+        };
+        self.carry_out(place, &[renew]).await;
     }
 
     pub(super) fn begin_lease(&self, operation: Operation, place: Place, length: Millis) {
@@ -76,8 +124,8 @@ impl Store {
 
     pub(super) fn begin_slot_lease(&self, holder: u64, check: &LimitCheck) {
         let (limit, budget) = (check.limit.index, check.budget_here());
-        let slot = Held::Slot { limit, identity: check.identity.clone(), budget };
-        self.add_lease(holder, slot, check.place, budget.window);
+        let slot = Slot { limit, identity: check.identity.clone(), budget };
+        self.add_lease(holder, Held::Slot(slot), check.place, budget.window);
     }
 
     pub(super) fn end_lease(&self, token: u64) {

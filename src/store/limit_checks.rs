@@ -143,7 +143,7 @@ impl<'a> LimitCheck<'a> {
 
     pub(super) fn command(&self, action: Action) -> CounterCommand<'_> {
         let (limit, identity, terms) = (self.limit, &self.identity, self.terms);
-        CounterCommand { limit, identity, budget: self.budget_here(), terms, action }
+        CounterCommand { limit, identity, budget: self.budget_here(), terms, action, holders: &[] }
     }
 
     /// How long the limit would hold a request. No wait helps one that costs more than the capacity.
@@ -160,6 +160,11 @@ pub(crate) struct LimitChecks<'a> {
 }
 
 impl<'a> LimitChecks<'a> {
+    /// Whether every counter has been reached, and has room.
+    pub(crate) fn all_fit(&self) -> bool {
+        self.checks.iter().all(|check| check.status.is_some_and(|status| status.fits()))
+    }
+
     pub(crate) fn is_refused(&self) -> bool {
         self.checks.iter().any(|check| check.refusal().is_some())
     }

@@ -105,7 +105,7 @@ impl Store {
         };
         let action = if order.resets { Action::Reset } else { Action::Peek };
         let identity = &Identity::from_bytes(order.identity);
-        let command = CounterCommand { limit, identity, budget, terms, action };
+        let command = CounterCommand { limit, identity, budget, terms, action, holders: &[] };
         let status = self.carry_out(place(order.is_local), &[command]).await[0]?;
         Ok(CounterAnswer { remaining: status.remaining, reset: status.reset })
     }

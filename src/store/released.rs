@@ -22,6 +22,7 @@ fn commands<'a>(charges: &[Charge<'a>]) -> Vec<CounterCommand<'a>> {
         budget,
         terms: Terms::None,
         action,
+        holders: &[],
     };
     charges.iter().map(command).collect()
 }

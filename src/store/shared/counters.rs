@@ -96,7 +96,7 @@ impl Shared {
                 Action::Reset if stored.is_some() => counter.reset(),
                 Action::Peek | Action::Refund(_) | Action::Reset => {}
                 Action::Settle { at, used } => counter.settle(at, used),
-                Action::Renew => counter.renew(),
+                Action::Renew => counter.renew(command.holders),
                 Action::Strike => counter.strike(),
                 Action::Pause(span) => counter.pause(span),
             }

@@ -1,6 +1,6 @@
 //! A real Redis server that runs the filter's scripts in virtual time.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -37,6 +37,7 @@ pub struct Redis {
     connection: TcpStream,
     /// The SHA-1 of each script with the prelude, by that of the script alone.
     loaded: RefCell<BTreeMap<Vec<u8>, Vec<u8>>>,
+    pub evaluations: Cell<usize>,
 }
 
 struct Server(Child);
@@ -67,7 +68,8 @@ impl Redis {
         });
         let connection = connection.expect("redis-server does not listen");
         connection.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        let redis = Self { _server: server, connection, loaded: RefCell::default() };
+        let (loaded, evaluations) = Default::default();
+        let redis = Self { _server: server, connection, loaded, evaluations };
         // Another process could have taken the port, and its data is not ours to empty.
         let info = String::from_utf8(redis.send(&[b"INFO", b"server"])).unwrap();
         assert!(info.contains(&format!("process_id:{}\r", redis._server.0.id())));
@@ -105,6 +107,7 @@ impl Redis {
 
     fn evaluate_one(&self, command: &Value, now: Millis) -> Vec<u8> {
         let Value::List(words) = command else { panic!("{command:?} is no command") };
+        self.evaluations.set(self.evaluations.get() + 1);
         let mut words: Vec<_> = words.iter().map(bytes).collect();
         let mut name = words[1].to_vec();
         if words[0] == b"EVAL" {

@@ -61,6 +61,27 @@ fn a_stream_of_ten_minutes_keeps_its_slot_and_no_chunk_waits() {
 }
 
 #[test]
+fn ten_times_the_slots_take_no_more_renewals() {
+    for streams in [20, 200] {
+        everywhere(json!([slots(streams, "0s")]), |sim| {
+            let stream = Plan::new("GET /").answered(200, 3 * MINUTE).on(0);
+            let trips: Vec<_> = (0..streams).map(|_| sim.start(&stream)).collect();
+            sim.run(SECOND);
+            let evaluations = || sim.setup.redis.as_ref().map_or(0, |it| it.evaluations.get());
+            let before = evaluations();
+            sim.run(2 * MINUTE);
+            // Two minutes are twelve leases, of four renewals each.
+            assert!(evaluations() - before <= 48, "{}", evaluations() - before);
+            assert_eq!(sim.ask(&Plan::new("GET /").on(1)).violated(), ["slots"]);
+
+            trips.iter().for_each(|trip| _ = sim.finish(trip));
+            sim.run(SECOND);
+            assert_eq!(sim.ask(&Plan::new("GET /").on(1)).remaining("slots"), streams - 1);
+        });
+    }
+}
+
+#[test]
 fn a_slow_calls_unused_reservation_returns_to_a_bucket_in_full() {
     everywhere(json!([tokens("token_bucket", "100s")]), |sim| {
         // In a minute the refill exceeds the reservation, so `refund_on` would return nothing.

@@ -93,6 +93,8 @@ impl Stores {
     }
 }
 
+const HOLDERS: [u64; 6] = [0, 1, 2, 1 << 32, (1 << 52) - 2, (1 << 52) - 1];
+
 /// One counter of a limit: its count, its ban or its pause.
 #[derive(Clone, Copy)]
 struct Subject<'a> {
@@ -139,12 +141,12 @@ impl<'a> Subject<'a> {
             (Terms::None, Algorithm::FixedWindow) => {
                 Terms::Anchor(pick(rng, &[0, 4 * DAY, utc(2024, 1, 31) + 7, utc(2400, 2, 29)]))
             }
-            (Terms::None, Algorithm::Concurrency) => {
-                Terms::Holder(pick(rng, &[0, 1, 2, 1 << 32, (1 << 52) - 2, (1 << 52) - 1]))
-            }
+            (Terms::None, Algorithm::Concurrency) => Terms::Holder(pick(rng, &HOLDERS)),
             _ => terms,
         };
-        CounterCommand { limit, identity, budget, terms, action }
+        let holders = &HOLDERS[rng.usize(..3)..rng.usize(3..=HOLDERS.len())];
+        let holders = if action == Action::Renew { holders } else { &[] };
+        CounterCommand { limit, identity, budget, terms, action, holders }
     }
 
     /// What may follow a charge that was made at `at`.
@@ -263,7 +265,14 @@ fn periods_end_where_the_calendar_says() {
                 stores.sim.skip(WALL_CLOCK_LAG);
                 let budget = Budget { window, ..limit.budget(1, None) };
                 let (terms, action) = (Terms::Anchor(periods.anchor), Action::Peek);
-                let peek = CounterCommand { limit, identity: &identity, budget, terms, action };
+                let peek = CounterCommand {
+                    limit,
+                    identity: &identity,
+                    budget,
+                    terms,
+                    action,
+                    holders: &[],
+                };
                 let end = now + stores.carry_out(&[peek])[0].reset;
                 assert_eq!(end, periods.end_after(now), "{periods:?} at {now}");
                 if let Length::Months(_) = length {

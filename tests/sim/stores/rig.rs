@@ -160,6 +160,7 @@ impl Worker {
                     budget: counter.budget,
                     terms: Terms::None,
                     action,
+                    holders: &[],
                 })
                 .collect();
             store.carry_out(place, &charges).await

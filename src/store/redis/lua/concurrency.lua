@@ -25,15 +25,34 @@ local function open_slots(c, stored, now)
   c.state, c.changed = slots, ahead > 0
 end
 
+local function add_slot(slots, holder, expires, units)
+  local size = #slots
+  slots[size + 1], slots[size + 2], slots[size + 3] = holder, expires, units
+end
+
+-- A slot that has lapsed counts again, as its request is still running.
+local function renew_slots(c, now)
+  local old, slots, is_renewed = c.state, { now }, {}
+  for holder in string.gmatch(c.holders, '%d+') do
+    is_renewed[tonumber(holder)] = true
+    add_slot(slots, tonumber(holder), now + c.window, c.cost)
+  end
+  for i = 2, #old, 3 do
+    if not is_renewed[old[i]] then add_slot(slots, old[i], old[i + 1], old[i + 2]) end
+  end
+  return slots
+end
+
 local function update_slots(c, take, give, now)
+  if c.action == 'renew' then
+    c.state = renew_slots(c, now)
+  elseif take + give > 0 then
+    if c.own then
+      for _ = 1, 3 do table.remove(c.state, c.own) end
+    end
+    if take > 0 then add_slot(c.state, c.terms, now + c.window, take) end
+  end
   local slots = c.state
-  if c.own and take + give > 0 then
-    for _ = 1, 3 do table.remove(slots, c.own) end
-  end
-  if take > 0 then
-    local size = #slots
-    slots[size + 1], slots[size + 2], slots[size + 3] = c.terms, now + c.window, take
-  end
   local spent, last = 0, now
   for i = 2, #slots, 3 do
     spent, last = spent + slots[i + 2], math.max(last, slots[i + 1])

@@ -3,7 +3,8 @@
 -- KEYS: a counter for each limit. Its value is a version byte and a MessagePack list of numbers.
 -- ARGV: for each, "action algorithm quota capacity window cost charged-at", perhaps followed by
 -- "amount terms". The amount is a settled use or a pause. The terms are an anchor, a holder or the
--- length of a ban. After the last counter there may be a deadline.
+-- length of a ban. A renewal goes on to list its holders. After the last counter there may be a
+-- deadline.
 -- Reply: a list of the time, then remaining, reset and wait for each. A counter that cannot be read
 -- has the reason in place of remaining. A charge after the deadline is void, and gets the time alone.
 --
@@ -42,8 +43,8 @@ end
 -- Check every limit before writing to any.
 local counters, admitted, spends = {}, true, false
 for i, key in ipairs(KEYS) do
-  local action, letter, quota, capacity, window, cost, charged_at, amount, terms =
-    string.match(ARGV[i], '(%a+) (%a) (%d+) (%d+) (%d+) (%d+) (%d+) ?(%d*) ?(%d*)')
+  local action, letter, quota, capacity, window, cost, charged_at, amount, terms, holders =
+    string.match(ARGV[i], '(%a+) (%a) (%d+) (%d+) (%d+) (%d+) (%d+) ?(%d*) ?(%d*)(.*)')
 
   -- The dispatch. The letters are those of `letter` in scripts/limits.rs.
   local is_valid, open, update
@@ -57,7 +58,7 @@ for i, key in ipairs(KEYS) do
   local c = {
     quota = tonumber(quota), capacity = tonumber(capacity), window = tonumber(window), cost = tonumber(cost),
     charged_at = tonumber(charged_at), amount = tonumber(amount) or 0, terms = tonumber(terms) or 0,
-    action = action, update = update, wait = 0, changed = false, spends = false,
+    holders = holders, action = action, update = update, wait = 0, changed = false, spends = false,
   }
   -- An unreadable counter fails its own limit, and the others are still counted.
   local is_read, stored = pcall(read, key, action, is_valid)

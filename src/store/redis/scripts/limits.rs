@@ -15,7 +15,7 @@ impl Scripts {
             call.bytes(&self.counter_key(command));
         }
         for command in commands {
-            add_command(&mut call, &command.budget, command.terms, command.action);
+            add_command(&mut call, &command.budget, command.terms, command.action, command.holders);
         }
         call
     }
@@ -29,7 +29,7 @@ impl Scripts {
     /// Gives back the charge that was made to this counter at this time.
     pub(crate) fn refund(&self, key: &[u8], budget: &Budget, terms: Terms, at: Millis) -> Call {
         let mut call = Call::new(&self.limits, 1);
-        add_command(call.bytes(key), budget, terms, Action::Refund(at));
+        add_command(call.bytes(key), budget, terms, Action::Refund(at), &[]);
         call
     }
 }
@@ -49,7 +49,7 @@ fn letter(algorithm: Algorithm, terms: Terms) -> u8 {
     }
 }
 
-fn add_command(call: &mut Call, budget: &Budget, terms: Terms, action: Action) {
+fn add_command(call: &mut Call, budget: &Budget, terms: Terms, action: Action, holders: &[u64]) {
     let (name, at, amount) = match action {
         Action::Spend => ("spend", 0, 0),
         Action::Shadow => ("shadow", 0, 0),
@@ -76,7 +76,7 @@ fn add_command(call: &mut Call, budget: &Budget, terms: Terms, action: Action) {
     let sent = if amount == 0 && terms == Terms::None { &numbers[..5] } else { &numbers };
     // One argument for each limit: redis_proxy spends more on an argument than Lua on a match.
     let mut argument = [name.as_bytes(), b" ", &[letter(budget.algorithm, terms)]].concat();
-    for number in sent {
+    for number in sent.iter().chain(holders) {
         argument.push(b' ');
         argument.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
     }
