@@ -27,6 +27,8 @@ pub(super) enum End {
         is_from_upstream: bool,
         ending: Ending,
     },
+    /// The same for a response that no permit depends on.
+    Unread,
     /// A detached call has ended.
     Detached(Box<CallResult>),
     /// The host follows the upstream's redirect, on a new stream. The claims go on to that
@@ -48,6 +50,7 @@ impl End {
             Self::NotSent(Stop::Refuse(_)) => Settlement::Refund,
             // A client must not get its units back by hanging up.
             Self::NotSent(Stop::Replay(_) | Stop::Gone) | Self::NoStatus(_) => Settlement::Keep,
+            Self::Unread => Settlement::Keep,
             Self::Response { status, is_from_upstream, .. } => response(*status, *is_from_upstream),
             Self::Detached(result) => match &**result {
                 CallResult::Response { headers, .. } => response(grpc::status(headers), true),
@@ -81,6 +84,7 @@ impl End {
             // The next hop never came. If an earlier one ran, `settle_claims` still keeps the key.
             Self::Redirected { .. } => Ending::NotSent,
             Self::NoStatus(ending) | Self::Response { ending, .. } => *ending,
+            Self::Unread => Ending::Unanswered,
             Self::Detached(result) => match &**result {
                 CallResult::Response { headers, .. } => answered(grpc::status(headers), headers),
                 CallResult::Failed { delivery: Delivery::NotSent, .. } => Ending::NotSent,
@@ -120,7 +124,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         if let Some(earlier) = &mut self.earlier {
             Box::pin(earlier.close(&self.session)).await;
         }
-        if let End::Response { .. } = end {
+        if let End::Response { .. } | End::Unread = end {
             // No byte waits for a slot to be freed, or for a use to be settled.
             self.stream.deliver();
             if limits.has_open() {
@@ -147,7 +151,7 @@ impl<'a, S: Stream> Flow<'a, S> {
             }
             End::Detached(result) => self.pass_on(*result, reports()),
             End::NoStatus(_) => self.stream.deliver(),
-            End::Response { .. } | End::Redirected { .. } => {}
+            End::Response { .. } | End::Unread | End::Redirected { .. } => {}
         }
     }
 
@@ -206,7 +210,9 @@ impl<'a, S: Stream> Flow<'a, S> {
                 let CallResult::Response { headers, body } = &**result else { return None };
                 (headers, grpc::status(headers), self.copy_for_claims(headers, body))
             }
-            End::NotSent(_) | End::NoStatus(_) | End::Redirected { .. } => return None,
+            End::NotSent(_) | End::NoStatus(_) | End::Unread | End::Redirected { .. } => {
+                return None;
+            }
         };
         let (fingerprint, comparison) = self.fingerprint();
         let mut receipt = Receipt { comparison, ..Receipt::new(fingerprint, headers) };

@@ -29,13 +29,33 @@ impl<S: Stream> Flow<'_, S> {
 
     /// Follows a request that has been sent, until its response has begun or cannot come.
     pub(super) async fn await_end(&mut self) -> End {
-        let Ok(mut headers) = self.stream.response().await else {
+        if let Err(Gone) = self.stream.await_response().await {
             return match self.stream.redirect() {
                 Some(status) => End::Redirected { status },
                 None => End::NoStatus(self.ending_without_response()),
             };
-        };
+        }
         self.count_unread_body();
+        if self.depends_on_response() {
+            return Box::pin(self.read_response()).await;
+        }
+        if let Some(permit) = &self.limits {
+            self.add_limit_headers_to_unread_response(LimitReports::of(permit.limits()));
+        }
+        End::Unread
+    }
+
+    /// Most requests have only a charge that stands whatever the upstream says.
+    fn depends_on_response(&self) -> bool {
+        let depends =
+            |it: &LimitPermit| it.needs_origin() || it.has_refunds() || it.limits().has_open();
+        !self.claims.is_empty()
+            || self.upstream_decides()
+            || self.limits.as_ref().is_some_and(depends)
+    }
+
+    async fn read_response(&mut self) -> End {
+        let mut headers = self.stream.response_headers();
         if self.take_verdict(&mut headers) {
             self.stream.remove_response_header(Fate::HEADER);
         }

@@ -88,6 +88,16 @@ impl<S: Stream> Flow<'_, S> {
         }
     }
 
+    /// The same, where the response's headers are read only if they could change ours.
+    pub(super) fn add_limit_headers_to_unread_response(&self, reports: LimitReports) {
+        let is_sent = |name: &str| self.stream.has_response_header(name);
+        let may_meet_theirs = !reports.with_own_headers.is_empty()
+            || headers::depend_on_theirs(&self.route.dialects, &reports.in_dialects, is_sent);
+        let theirs =
+            if may_meet_theirs { self.stream.response_headers() } else { Headers::default() };
+        self.add_limit_headers_to_response(reports, &theirs);
+    }
+
     /// What stands for the placeholders of a limit with this status.
     pub(super) fn figures(&self, limit: &Limit, budget: Budget, status: LimitStatus) -> Figures {
         // By the store's clock, a period ends on the very second.

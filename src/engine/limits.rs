@@ -32,8 +32,11 @@ impl Mode {
 }
 
 impl<'a, S: Stream> Flow<'a, S> {
-    /// Leaves its permit in the flow, refused or not.
+    /// Leaves its permit in the flow, refused or not. A request that no limit concerns has none.
     pub(super) async fn charge(&mut self, mode: Mode) -> Result<(), Stop> {
+        if !self.may_have_limits() {
+            return Ok(());
+        }
         // A retry that has paid before its wait is counted again after it.
         if let Some(paid) = self.limits.take() {
             Box::pin(paid.settle(Settlement::Keep, &self.session)).await;
@@ -54,9 +57,20 @@ impl<'a, S: Stream> Flow<'a, S> {
         verdict
     }
 
+    fn may_have_limits(&self) -> bool {
+        !self.route.limits.is_empty()
+            || !self.route.resets.is_empty()
+            || !self.request.respellings.is_empty()
+            || self.earlier.is_some()
+    }
+
     async fn spend(&mut self, permit: &mut LimitPermit<'a>) -> Result<(), Stop> {
         permit.charge(&self.session).await;
         let limits = permit.limits();
+        if limits.all_fit() {
+            add_decisions(limits, false, &mut self.limit_decisions);
+            return Ok(self.stream.check_open()?);
+        }
         if limits.next_try().is_some_and(|(_, wait)| wait <= limits.max_delay()) {
             Box::pin(self.delay(permit)).await?;
         }

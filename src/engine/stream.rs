@@ -54,8 +54,12 @@ pub(crate) trait Stream: Properties + Sized {
 
     // After it is sent. Ask for the facts before any other wait: a host may forget them.
 
-    /// The response's headers. They wait for the engine's next pause, so that it can change them.
-    async fn response(&self) -> Result<Headers, Gone>;
+    /// Waits for the response's headers. They stay until the engine's next pause, for it to read and change.
+    async fn await_response(&self) -> Result<(), Gone>;
+    /// Call it before the body is observed.
+    fn response_headers(&self) -> Headers;
+    /// A few of these cost less than one copy of all the headers.
+    fn has_response_header(&self, name: &str) -> bool;
     fn add_response_header(&self, name: &[u8], value: &[u8]);
     fn replace_response_header(&self, name: &[u8], value: &[u8]);
     fn remove_response_header(&self, name: &[u8]);

@@ -36,9 +36,11 @@ pub(super) struct Tasks {
 
 /// A slot keeps its waker from one task to the next, which saves each request an allocation. A
 /// waker that outlives its task then causes a needless poll of another, which futures must allow.
+#[derive(Default)]
 struct Slot {
     task: Option<Task>,
-    waker: Waker,
+    /// Made by the first poll, and lent out during each.
+    waker: Option<Waker>,
 }
 
 /// The slots that have been woken. Only one thread uses it: the lock is for `Waker`'s bounds.
@@ -68,9 +70,13 @@ impl Tasks {
         let Ok(mut job) = task.0.job.try_borrow_mut() else { return self.wake(task) };
         let Some(future) = job.as_mut() else { return };
         let slot = self.slot_of(task);
-        let waker = self.slots.borrow()[slot].waker.clone();
+        let waker = self.slots.borrow_mut()[slot].waker.take();
+        let waker =
+            waker.unwrap_or_else(|| Arc::new(SlotWaker { slot, ready: self.ready.clone() }).into());
         let outer = self.current.replace(Some(slot));
-        if future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
+        let is_done = future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready();
+        self.slots.borrow_mut()[slot].waker = Some(waker);
+        if is_done {
             *job = None;
             task.0.slot.set(None);
             self.slots.borrow_mut()[slot].task = None;
@@ -114,8 +120,7 @@ impl Tasks {
         let mut slots = self.slots.borrow_mut();
         let slot = self.free.borrow_mut().pop().unwrap_or(slots.len());
         if slot == slots.len() {
-            let waker = Arc::new(SlotWaker { slot, ready: self.ready.clone() }).into();
-            slots.push(Slot { task: None, waker });
+            slots.push(Slot::default());
         }
         slots[slot].task = Some(task.clone());
         task.0.slot.set(Some(slot));

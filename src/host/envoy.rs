@@ -104,6 +104,10 @@ impl Streams for Envoy {
         abi::header_pairs(self.map(stream, side)).and_then(Headers::from_wire).unwrap_or_default()
     }
 
+    fn has_header(&self, stream: StreamId, side: Side, name: &[u8]) -> bool {
+        abi::has_header(self.map(stream, side), name)
+    }
+
     fn set_headers(&self, stream: StreamId, side: Side, headers: &Headers) {
         abi::set_header_pairs(self.map(stream, side), &headers.to_wire());
     }

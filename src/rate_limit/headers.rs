@@ -85,6 +85,16 @@ pub(crate) fn lines(dialects: &[Dialect], reports: &mut [Report], theirs: &Heade
     }
 }
 
+/// Whether [`lines`] needs the upstream's headers. `is_sent` tells if it has sent one of a name.
+pub(crate) fn depend_on_theirs(
+    dialects: &[Dialect],
+    reports: &[Report],
+    is_sent: impl Fn(&str) -> bool,
+) -> bool {
+    let meets_theirs = |dialect: &Dialect| upstream::names(*dialect).iter().any(|it| is_sent(it));
+    reports.iter().any(|it| it.shadow) || (!reports.is_empty() && dialects.iter().any(meets_theirs))
+}
+
 /// Adds the lines of each dialect to `headers`.
 pub fn write(dialects: &[Dialect], reports: &mut [Report], headers: &mut Headers) {
     reports.sort_by_key(Report::tightness);
@@ -188,5 +198,34 @@ impl LineBuilder {
     fn finish(&mut self, name: &str, headers: &mut Headers) {
         headers.push(name, &self.0);
         self.0.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_upstream_header_that_is_not_asked_for_changes_no_line() {
+        let algorithm = Algorithm::SlidingWindow;
+        let budget = Budget { algorithm, quota: 9, capacity: 9, window: 1000, cost: 1 };
+        let standing = LimitStatus { remaining: 8, reset: 1000, wait: 0, at: 0 };
+        let mut reports = [Report { name: "a", shadow: false, budget, standing }];
+        let mut unasked = 0;
+        for dialect in [Dialect::XRateLimit, Dialect::Draft06, Dialect::Draft07, Dialect::Draft08] {
+            let alone = lines(&[dialect], &mut reports, &Headers::default());
+            for start in ["ratelimit", "x-ratelimit"] {
+                for end in ["", "-limit", "-remaining", "-reset", "-policy"] {
+                    let name = [start, end].concat();
+                    let theirs = Headers::from_iter([(&name, "1")]);
+                    if !depend_on_theirs(&[dialect], &reports, |it| theirs.has(it)) {
+                        unasked += 1;
+                        assert!(!alone.has(&name), "{dialect:?} would repeat {name}");
+                        assert_eq!(lines(&[dialect], &mut reports, &theirs), alone, "{name}");
+                    }
+                }
+            }
+        }
+        assert_eq!(unasked, 7 + 3 * 5);
     }
 }

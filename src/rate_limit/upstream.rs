@@ -5,6 +5,7 @@
 
 use sfv::Item;
 
+use super::Dialect;
 use super::structured::{self, Allowance};
 use crate::headers::{Headers, cut, items, parse};
 
@@ -12,6 +13,12 @@ const X_RATELIMIT: [&str; 3] = ["x-ratelimit-limit", "x-ratelimit-remaining", "x
 const DRAFT_06: [&str; 3] = ["ratelimit-limit", "ratelimit-remaining", "ratelimit-reset"];
 const COMBINED: &str = "ratelimit";
 const POLICY: &str = "ratelimit-policy";
+
+/// The upstream's headers that ours in `dialect` are reconciled with.
+pub(super) fn names(dialect: Dialect) -> &'static [&'static str] {
+    const DRAFTS: [&str; 5] = [COMBINED, POLICY, DRAFT_06[0], DRAFT_06[1], DRAFT_06[2]];
+    if dialect.is_draft() { &DRAFTS } else { &X_RATELIMIT }
+}
 
 /// The lines to set on a response that has the headers `theirs`; its other lines stay. `values`
 /// are the limit, the remaining units and the reset of our tightest limit.

@@ -113,8 +113,10 @@ impl<'r, 'a> Reading<'r, 'a> {
         mut self,
         mut visit: impl FnMut(&Self) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let elements =
-            self.request.elements(self.limit.map_or(&[], LimitAttributes::body_attributes));
+        let elements = match self.limit.map(LimitAttributes::body_attributes) {
+            None | Some([]) => Vec::new(),
+            Some(attributes) => self.request.elements(attributes),
+        };
         if elements.is_empty() {
             return self.for_each_visibility(&mut visit);
         }

@@ -54,6 +54,9 @@ impl Router {
 
     /// The index of the first matching route, and the pattern that matched.
     pub fn find(&self, head: &Head) -> Option<(usize, &Rc<Pattern>)> {
+        if self.patterns.is_empty() {
+            return None;
+        }
         let (route, pattern) = &self.patterns[self.first(head, head.method(), head.path())?];
         Some((*route, pattern))
     }
@@ -61,9 +64,12 @@ impl Router {
     /// What the request may stand for, besides what [`Router::find`] gives. `top_level` is the
     /// route of a request that matches no pattern.
     pub(crate) fn respellings(&self, head: &Head, top_level: usize) -> Vec<Respelling> {
+        if self.patterns.is_empty() {
+            return Vec::new();
+        }
         let mut methods = self.method_overrides(head);
         let is_plain = !self.has_folded_literal && respelling::is_unambiguous(head.sent_path());
-        if self.patterns.is_empty() || (is_plain && methods.is_empty()) {
+        if is_plain && methods.is_empty() {
             return Vec::new();
         }
         let own = self.first(head, head.method(), head.path());

@@ -131,10 +131,10 @@ impl<'a> LimitPermit<'a> {
 
     /// Asks one backend about the counters that have no status yet, and that may be kept there.
     async fn count_at(&mut self, stage: Stage, session: &Session<'_>) {
-        let is_sharded = session.store.primary.is_sharded();
+        let is_sharded = || session.store.primary.is_sharded();
         // One shard's failure must not lift a limit on another. Mere headers are not worth a second wait.
         let spends = || self.limits.checks.iter().any(|check| check.action.spends());
-        if stage == Stage::Primary && session.is_down() && !(is_sharded && spends()) {
+        if stage == Stage::Primary && session.is_down() && !(is_sharded() && spends()) {
             return;
         }
         let place = if stage == Stage::Primary { Place::Primary } else { Place::Local };
@@ -158,7 +158,7 @@ impl<'a> LimitPermit<'a> {
             return;
         }
         let counted = session.store.carry_out(place, &commands).await;
-        if !is_sharded && counted.iter().all(|counted| *counted == Err(Failure::Unreachable)) {
+        if counted.iter().all(|counted| *counted == Err(Failure::Unreachable)) && !is_sharded() {
             session.mark_down();
         }
         let has_spent = !is_refused && is_admitted(&commands, &counted);

@@ -142,10 +142,17 @@ impl Stream for MemoryStream {
         wire.to_upstream.append(&mut wire.held_request);
     }
 
-    async fn response(&self) -> Result<Headers, Gone> {
+    async fn await_response(&self) -> Result<(), Gone> {
         until(|| self.phase() != Phase::Sent).await;
-        self.check_open()?;
-        Ok(self.with_response_headers(|headers| headers.clone()).unwrap_or_default())
+        self.check_open()
+    }
+
+    fn response_headers(&self) -> Headers {
+        self.with_response_headers(|headers| headers.clone()).unwrap_or_default()
+    }
+
+    fn has_response_header(&self, name: &str) -> bool {
+        self.with_response_headers(|headers| headers.has(name)) == Some(true)
     }
 
     fn add_response_header(&self, name: &[u8], value: &[u8]) {

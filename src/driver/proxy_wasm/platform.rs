@@ -60,6 +60,10 @@ pub trait SharedData {
 pub trait Streams {
     /// The headers of a request or its response.
     fn headers(&self, stream: StreamId, side: Side) -> Headers;
+    /// Whether one of them has this name.
+    fn has_header(&self, stream: StreamId, side: Side, name: &[u8]) -> bool {
+        self.headers(stream, side).has(name)
+    }
     /// Replaces all of them.
     fn set_headers(&self, stream: StreamId, side: Side, headers: &Headers);
     /// Adds a header after those with the same name.

@@ -190,12 +190,19 @@ impl Stream for WasmStream {
         }
     }
 
-    async fn response(&self) -> Result<Headers, Gone> {
+    async fn await_response(&self) -> Result<(), Gone> {
         until(|| !matches!(*self.phase.borrow(), Phase::Sent)).await;
-        self.check_open()?;
+        self.check_open()
+    }
+
+    fn response_headers(&self) -> Headers {
         let headers = self.platform().headers(self.id, Side::Response);
         self.phase.replace(Phase::Responding(LastByte::of(&headers)));
-        Ok(headers)
+        headers
+    }
+
+    fn has_response_header(&self, name: &str) -> bool {
+        self.platform().has_header(self.id, Side::Response, name.as_bytes())
     }
 
     fn add_response_header(&self, name: &[u8], value: &[u8]) {
