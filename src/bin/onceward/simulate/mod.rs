@@ -1,11 +1,13 @@
 //! `simulate`: runs access logs through the engine, in the logs' own time.
 //!
-//! `log` reads lines, `request` makes requests of them, and `player` plays those, each on its own
+//! `logs` reads lines, `request` makes requests of them, and `player` plays those, each on its own
 //! thread. A line tells only a part of its request: `needs` says which rules can do without the
 //! rest, and `rules` leaves the others out.
 
 mod demand;
 mod log;
+mod log_file;
+mod logs;
 mod needs;
 mod pipeline;
 mod player;
@@ -27,7 +29,8 @@ use onceward::config::{self, Config};
 use crate::Failure;
 use crate::output::{Format, printable};
 use crate::source::Source;
-use log::{Entry, Logs, Value};
+use log::{Entry, Value};
+use logs::Logs;
 use needs::Needs;
 use pipeline::Output;
 use player::Player;

@@ -10,7 +10,8 @@ use onceward::rate_limit::calendar::MAX_TIME;
 use onceward::rate_limit::{Algorithm, Limit, Quota};
 use serde::Serialize;
 
-use super::log::{Logs, Omitted, Origin};
+use super::log::Origin;
+use super::logs::{Logs, Omitted};
 use super::needs::{Effect, Knowledge, Needs, Rule};
 use super::player::Player;
 use super::rules::View;

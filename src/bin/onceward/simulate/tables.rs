@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use onceward::rate_limit::calendar::MONTH;
 
-use super::log::Omitted;
+use super::logs::Omitted;
 use super::needs::Effect;
 use super::summary::{Lack, LimitSummary, Summary};
 use crate::output::{printable, table};

@@ -1,25 +1,22 @@
-//! Reads access logs, and gives their requests in the order in which they began.
+//! Reads one line of an access log. It uses nothing else of the command, so that it can be fuzzed.
 
 mod combined;
 mod envoy;
 mod fields;
-mod file;
 mod json;
-mod order;
 mod record;
 
 use std::borrow::Cow;
 
 pub(super) use json::Names;
 use onceward::{Headers, Millis, Reason};
-pub(super) use order::{Logs, Omitted};
 pub(super) use record::Record;
 
 /// The longest that a request is taken to last.
 pub(crate) const MAX_DURATION: Millis = 400 * 86_400_000;
 
 /// Why a line is skipped. It never quotes a value, which may be a credential.
-type Why = Cow<'static, str>;
+pub(super) type Why = Cow<'static, str>;
 
 /// A line of one of the logs.
 #[derive(Clone, Copy, Default)]
@@ -164,7 +161,7 @@ fn filters_answer(name: &str) -> Option<&'static str> {
 }
 
 /// Each line shows its own format. `previous` is the time of the request before it.
-fn parse(line: &str, names: &Names, previous: Millis) -> Result<Entry, Why> {
+pub(super) fn parse(line: &str, names: &Names, previous: Millis) -> Result<Entry, Why> {
     match line.as_bytes() {
         bytes if bytes.contains(&0) => Err("it is not UTF-8 text".into()),
         bytes if bytes.contains(&b'\r') => Err("it has a carriage return with no line feed".into()),

@@ -9,8 +9,8 @@ use indicatif::ProgressBar;
 use onceward::Millis;
 use serde::Serialize;
 
-use super::file::{LogFile, MAX_LINE};
-use super::{Entry, Names, Place, Why};
+use super::log::{self, Entry, Names, Place, Why};
+use super::log_file::{LogFile, MAX_LINE};
 use crate::{Failure, output};
 
 /// How many omitted lines of each kind are named.
@@ -123,7 +123,7 @@ impl Logs {
         }
         self.lines += 1;
         let parsed = match self.line.len() {
-            ..=MAX_LINE => super::parse(text, &self.wanted, *previous),
+            ..=MAX_LINE => log::parse(text, &self.wanted, *previous),
             _ => Err(format!("it is longer than {} MiB", MAX_LINE >> 20).into()),
         };
         let mut entry = match parsed {
