@@ -11,7 +11,7 @@ from .client import Client
 from .message import Response
 from .script import Run
 
-_TRY_AGAIN = {409, 429, 503}
+TRY_AGAIN = {409, 429, 503}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Operation:
         while time.monotonic() < deadline:
             response = self._try(choices.choice(clients), None if tries else self.hang_up_after)
             tries += 1
-            if response and response.complete and response.status not in _TRY_AGAIN:
+            if response and response.complete and response.status not in TRY_AGAIN:
                 return Ending(self, response, tries)
             time.sleep(min(0.01 * 2**tries, 0.25))
         raise TimeoutError(f"{self} is stuck after {tries} tries; the last got {response}")

@@ -1,4 +1,4 @@
-"""Real Redis on loopback: one server or a cluster, and the ways in which it fails."""
+"""Real Redis on loopback: one server, a pair or a cluster, and the ways in which it fails."""
 
 import os
 import signal
@@ -35,20 +35,27 @@ def reserve_port() -> socket.socket:
 class RedisServer:
     """A server process with these command-line `settings`. Use it as a context manager."""
 
-    def __init__(self, *settings: str, password: str | None = None, launcher: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        *settings: str,
+        password: str | None = None,
+        launcher: Sequence[str] = (),
+        host: str = "127.0.0.1",
+        port: int | None = None,
+    ) -> None:
         with ExitStack() as stack:
             self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onceward-")))
-            self.port, self.bus_port = (stack.enter_context(reserve_port()).getsockname()[1] for _ in "ab")
-            self.password = password
+            own_port, self.bus_port = (stack.enter_context(reserve_port()).getsockname()[1] for _ in "ab")
+            self.host, self.port, self.password = host, port or own_port, password
             self._command = [
-                *(*launcher, _BINARY, "--bind", "127.0.0.1", "--save", ""),
+                *(*launcher, _BINARY, "--bind", host, "--save", ""),
                 *("--port", str(self.port), "--cluster-port", str(self.bus_port)),
                 *(("--requirepass", password) if password else ()),
                 *settings,
             ]
             # Untyped: the library declares each reply as a value or an awaitable.
             self.client: Any = redis.Redis(
-                "127.0.0.1",
+                host,
                 self.port,
                 password=password,
                 socket_timeout=PATIENCE,
@@ -117,6 +124,57 @@ class RedisServer:
         """How many scripts clients have asked for, failed ones too."""
         stats = self.client.info("commandstats")
         return sum(stats.get(f"cmdstat_{name}", {"calls": 0})["calls"] for name in ("eval", "evalsha"))
+
+
+class RedisPair:
+    """A primary and its replica. As in a managed Redis, one address leads to whichever is the primary."""
+
+    def __init__(self, *settings: str) -> None:
+        with ExitStack() as stack:
+            port = stack.enter_context(reserve_port()).getsockname()[1]
+            settings += ("--repl-diskless-sync-delay", "0")
+            self.primary, self._replica = (
+                stack.enter_context(
+                    RedisServer(*settings, "--replica-announce-ip", host, host=host, port=port)
+                )
+                for host in ("127.0.0.2", "127.0.0.3")
+            )
+            self._replica.client.replicaof(self.primary.host, port)
+            self._take_address()
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def restart_primary(self) -> None:
+        self.primary.restart()
+        self._take_address()
+
+    def fail_over(self) -> None:
+        """A planned failover, in which the replica catches up first. A crash can lose the last writes."""
+        old, new = self.primary, self._replica
+
+        def is_ready() -> bool:
+            state = new.client.info()
+            # After a full sync, a replica has nothing on disk until it has written its first log.
+            is_writing = state["aof_rewrite_in_progress"] or state["aof_rewrite_scheduled"]
+            is_known = old.client.info("replication").get("slave0", {}).get("state") == "online"
+            return state["master_link_status"] == "up" and is_known and not is_writing
+
+        eventually(is_ready, "the replica")
+        old.client.execute_command("FAILOVER")
+        eventually(lambda: old.client.info("replication")["master_failover_state"] == "no-failover")
+        assert new.client.info("replication")["role"] == "master"
+        old.client.config_set("bind", old.host)
+        self.primary, self._replica = new, old
+        self._take_address()
+        old.client.client_kill_filter(_type="normal")
+
+    def _take_address(self) -> None:
+        self.primary.client.config_set("bind", f"{self.primary.host} 127.0.0.1")
 
 
 class RedisCluster:
