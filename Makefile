@@ -22,11 +22,14 @@ FUZZ_SECONDS ?= 300
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
-# By default the linker pads every index to five bytes. At opt-level "s", LLVM inlines too little for
-# a request's path of small functions: these thresholds are as high as a module of 1.2 MB allows.
+# Envoy's own work evicts the module from the caches between callbacks, so each call costs a cache miss and
+# few loops run long. The 1.2 MB that the module may have therefore go to inlining, and none to unrolling.
+# SIMD is for SHA-256.
 build: ## Build the module, dist/onceward.wasm
-	$(CARGO) rustc --locked --release $(WASM) --crate-type cdylib -- \
-		-C link-arg=--compress-relocations -C llvm-args=-inline-threshold=100 -C llvm-args=-inlinehint-threshold=100
+	$(CARGO) rustc --locked --release $(WASM) --crate-type cdylib \
+		--config 'target.wasm32-unknown-unknown.rustflags = ["-C", "target-feature=+simd128"]' -- \
+		-C llvm-args=-inline-threshold=120 -C llvm-args=-inlinehint-threshold=250 \
+		-C no-vectorize-loops -C llvm-args=-unroll-threshold=0 -C llvm-args=-unroll-runtime=false
 	mkdir -p dist
 	scripts/shrink-module "$${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/release/onceward.wasm" dist/onceward.wasm
 
@@ -104,9 +107,9 @@ test-mesh: dist venv ## Run under real control planes. Takes ISTIO and ENVOY_GAT
 			$(VENV)/pytest tests/mesh "$$plane" --timeout 600 $(ARGS); \
 	done
 
-faults: build venv ## Run 20,000 keyed operations while Envoys and Redis are killed
+faults: build command venv ## Run a million keyed operations while Envoys and Redis fail. Takes FAULT_OPERATIONS
 	scripts/install-tools redis-server
-	FAULT_OPERATIONS=$${FAULT_OPERATIONS:-20000} $(VENV)/pytest -s tests/e2e/test_redis_faults.py
+	FAULT_OPERATIONS=$${FAULT_OPERATIONS:-1000000} $(VENV)/pytest -s tests/e2e/test_redis_faults.py
 
 bench: build command venv ## Measure the module beside its peers; ARGS=--help lists the options
 	scripts/install-tools wrk redis-server time
@@ -118,14 +121,15 @@ soak: build venv ## Run ten minutes of mixed traffic; ARGS=--help lists the opti
 	scripts/install-tools wrk redis-server
 	PYTHONPATH=tests/e2e exec $(VENV)/python -m bench.soak $(ARGS)
 
-# The parsers have no unsafe code, so they need no sanitizer, and so no nightly Rust.
+# The parsers have no unsafe code, so they need no sanitizer, and so no nightly Rust. The examples are seeds.
 fuzz: ## Fuzz each parser for five minutes. Takes FUZZ_TARGETS and FUZZ_SECONDS
 	scripts/install-tools c++=g++
 	test -x $(FUZZ) || $(CARGO) install --locked --debug --root .tools/cargo-fuzz cargo-fuzz@0.13.2
 	set -e; for target in $(FUZZ_TARGETS); do \
+		mkdir -p $(FUZZ_PACKAGE)/corpus/$$target; \
 		$(FUZZ) run --fuzz-dir $(FUZZ_PACKAGE) --sanitizer none --debug-assertions --release \
-			--codegen-units 16 $$target -- -dict=fuzz/words.dict -max_len=16384 \
-			-max_total_time=$(FUZZ_SECONDS) -print_final_stats=1; \
+			--codegen-units 16 $$target $(FUZZ_PACKAGE)/corpus/$$target envoy/examples -- \
+			-dict=fuzz/words.dict -max_len=16384 -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1; \
 	done
 
 # The private items are documented for wasm32, since a native build leaves out src/host.

@@ -8,14 +8,14 @@ import json
 import os
 import statistics
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness import Envoy, eventually, http_filter
+from harness import Bootstrap, Envoy, eventually, http_filter
 from harness.bootstrap import Config, Json
 from harness.redis_servers import RedisServer
 
@@ -44,6 +44,8 @@ class Variant:
     # The fields of `Setup`.
     options: Mapping[str, Any] = field(default_factory=dict)
     redis: bool = False
+    # Puts state into the Envoy before it is measured. What must stay open goes on the stack.
+    prepare: Callable[[Envoy, ExitStack], None] | None = None
     # The variant that this one is divided by, and the ratio to stay under.
     baseline: str = "none"
     target: float | None = None
@@ -72,25 +74,35 @@ def direct_route(prefix: str, body: str) -> Json:
     return {"match": {"prefix": prefix}, "direct_response": {"status": 200, "body": {"inline_string": body}}}
 
 
-def _completion_route() -> Json:
-    """A language model's answer of 1 KiB. Its use comes last, so a reader must pass everything else."""
+def _completion_route(path: str, kib: int) -> Json:
+    """A language model's answer. Its use comes last, so a reader must pass everything else."""
 
     def answer(text: str) -> str:
         choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
         usage = {"prompt_tokens": 12, "completion_tokens": 180, "total_tokens": 192}
         return json.dumps({"id": "c1", "model": "small", "choices": [choice], "usage": usage})
 
-    route = direct_route("/v1/completions", answer(("word " * 200)[: 1024 - len(answer(""))]))
+    route = direct_route(path, answer(("word " * 205 * kib)[: 1024 * kib - len(answer(""))]))
     return route | {
         "response_headers_to_add": [{"header": {"key": "content-type", "value": "application/json"}}]
     }
 
 
 def start_upstream(launcher: Sequence[str] = ON_LOAD_CORE) -> Envoy:
-    """Answers payments and completions with 1 KiB and all else with 2 bytes, once it has read the request."""
-    routes = [direct_route("/v1/payments", KIB_ANSWER), _completion_route(), direct_route("/", "ok")]
+    """Once it has read a request, it answers with 1 KiB, with the KiB that the path names, or with "ok"."""
+    routes = [
+        direct_route("/v1/payments", KIB_ANSWER),
+        _completion_route("/v1/completions", 1),
+        *(_completion_route(f"/v1/{kib}-kib", kib) for kib in (10, 100)),
+        direct_route("/", "ok"),
+    ]
     buffer = http_filter("buffer", "Buffer", max_request_bytes=1 << 24)
-    return Envoy(None, workers=1, routes=routes, before=[buffer], access_log=False, launcher=launcher)
+
+    def allow_large_answers(bootstrap: Bootstrap) -> None:
+        bootstrap.connection_manager["route_config"]["max_direct_response_body_size_bytes"] = 1 << 20
+
+    options: Json = {"workers": 1, "access_log": False, "edit": allow_large_answers}
+    return Envoy(None, routes=routes, before=[buffer], launcher=launcher, **options)
 
 
 def total(envoy: Envoy, pattern: str) -> int:
@@ -124,10 +136,10 @@ class Rig:
 
     def idle_cpu(self, seconds: float) -> dict[str, float]:
         """Microseconds a second with no traffic: timers and sweeps, which `cpu_per_request` includes."""
-        before = self._cpu_nanoseconds()
+        before = self.cpu_nanoseconds()
         time.sleep(seconds)
         return {
-            name: (after - before[name]) / seconds / 1000 for name, after in self._cpu_nanoseconds().items()
+            name: (after - before[name]) / seconds / 1000 for name, after in self.cpu_nanoseconds().items()
         }
 
     def latencies(self, rate: int, turns: int, count: int) -> dict[str, list[float]]:
@@ -142,7 +154,7 @@ class Rig:
                 samples[variant.name] += [each * 1e6 for each in seconds]
         return samples
 
-    def _cpu_nanoseconds(self) -> dict[str, int]:
+    def cpu_nanoseconds(self) -> dict[str, int]:
         return {
             name: sum(int((thread / "schedstat").read_text().split()[0]) for thread in _threads(envoy))
             for name, envoy in self.envoys.items()
@@ -157,9 +169,9 @@ class Rig:
         eventually(self._is_idle, "the last requests")
 
     def _is_idle(self) -> bool:
-        before = sum(self._cpu_nanoseconds().values())
+        before = sum(self.cpu_nanoseconds().values())
         time.sleep(0.1)
-        return sum(self._cpu_nanoseconds().values()) - before < 10_000_000
+        return sum(self.cpu_nanoseconds().values()) - before < 10_000_000
 
     def _warm_up(self, loads: Sequence[Load]) -> bool:
         self._run(loads, _WARM_UP_SECONDS)
@@ -176,9 +188,9 @@ class Rig:
 
     def _round(self, loads: Sequence[Load], seconds: float) -> dict[str, float]:
         counts = {variant.name: self._counts(variant) for variant in self.variants}
-        cpu_before = self._cpu_nanoseconds()
+        cpu_before = self.cpu_nanoseconds()
         self._run(loads, seconds)
-        cpu = {name: after - cpu_before[name] for name, after in self._cpu_nanoseconds().items()}
+        cpu = {name: after - cpu_before[name] for name, after in self.cpu_nanoseconds().items()}
         time.sleep(_COUNTERS_LAG_SECONDS)
         costs = {}
         for variant in self.variants:
@@ -208,6 +220,9 @@ def side_by_side(variants: Sequence[Variant]) -> Iterator[Rig]:
 
         with ThreadPoolExecutor(2) as pool:
             envoys = list(pool.map(start, variants))
+        for variant, envoy in zip(variants, envoys, strict=True):
+            if variant.prepare:
+                variant.prepare(envoy, stack)
         yield Rig(variants, envoys)
 
 

@@ -2,15 +2,20 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
+from ipaddress import IPv4Address
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from harness import Envoy, eventually
+from harness.numbered import FILLER_ROUTE, send_numbered
+
 from .rig import Pace, Ratio, Variant, side_by_side
 from .table import against, print_table
 from .traffic import Traffic
-from .variants import ALONE, KEYED, STORED, limit_row, many_routes, payment, per_key
+from .variants import ALONE, KEYED, STORED, limit_row, many_routes, outcome, payment, per_key, settled
 
 _BY_EMAIL = per_key(10**8, by=["email"]) | {"attributes": {"email": {"body": "/email"}}}
 
@@ -27,6 +32,61 @@ def _headers(count: int) -> Variant:
     # Every request has three more, and the key comes last.
     padding = {f"x-padding-{n}": "x" * 32 for n in range(count - 4)}
     return limit_row("", "", per_key(), traffic=Traffic(headers=padding | {"x-api-key": "client-{n}"}))
+
+
+def _overrides(count: int) -> Variant:
+    overrides = [{"when": {"api_key": f"partner-{n}"}, "quota": 10**6} for n in range(count)]
+    return limit_row("", "", per_key(overrides=overrides))
+
+
+def _networks(count: int) -> list[str]:
+    """None has the client's address, and no two can be joined."""
+    return [f"{IPv4Address('10.0.0.0') + 512 * n}/24" for n in range(count)]
+
+
+def _exempt_ranges(count: int) -> Variant:
+    return limit_row("", "", per_key(unless={"ip": {"cidr": _networks(count)}}))
+
+
+def _trusted_ranges(count: int) -> Variant:
+    config = per_key(10**8, by=["ip"]) | {"client_ip": {"trusted_ranges": _networks(count)}}
+    return limit_row("", "", config)
+
+
+def _bans(count: int) -> Variant:
+    def ban_everyone(envoy: Envoy, _: ExitStack) -> None:
+        for status in (200, 429):
+            assert send_numbered(envoy, count, "GET", "/", "x-api-key: client-{n}") == {status: count}
+
+    return Variant(
+        "",
+        "",
+        per_key(1, window="1h", ban={"after": 1, "within": "1h", "for": "1h"}),
+        Traffic(distinct=count),
+        ALONE | {"routes": [FILLER_ROUTE]},
+        prepare=ban_everyone,
+        counted_by=[outcome("limit_requests", "banned")],
+        responds_with="429 Too Many Requests",
+    )
+
+
+def _slots(count: int) -> Variant:
+    def start_uploads(envoy: Envoy, stack: ExitStack) -> None:
+        for _ in range(count):
+            stack.enter_context(envoy.send_headers("POST", "/", body=b"never sent"))
+        eventually(lambda: envoy.metric("onceward_limit_in_flight") == count, "the slots to be taken")
+
+    config = per_key(10**4, algorithm="concurrency", window=None, by=[])
+    return limit_row("", "", config, prepare=start_uploads)
+
+
+def _stored_answer(kib: int) -> Variant:
+    return Variant("", "", KEYED, replace(payment(), path=f"/v1/{kib}-kib"), counted_by=STORED)
+
+
+def _settled_answer(kib: int) -> Variant:
+    traffic, unread = Traffic(path=f"/v1/{kib}-kib"), ["onceward_limit_unsettled_total$"]
+    return limit_row("", "", settled(), traffic=traffic, never_counted_by=unread)
 
 
 def _keyed_body(kib: int) -> Variant:
@@ -52,10 +112,17 @@ def _json_depth(depth: int) -> Variant:
     return _login(document)
 
 
-# Envoy allows 100 headers.
+# Envoy allows 100 headers, and 1,024 connections to a cluster.
 _INPUTS: list[tuple[str, Callable[[int], Variant], int]] = [
     ("Routes, none matching", _routes, 500),
     ("Routes by host, none matching", _hosts, 500),
+    ("Overrides, none matching", _overrides, 1000),
+    ("Ranges in `unless`, none matching", _exempt_ranges, 1000),
+    ("Trusted ranges, none matching", _trusted_ranges, 1000),
+    ("Banned clients", _bans, 2000),
+    ("Slots taken on one budget", _slots, 90),
+    ("KiB of answer, stored", _stored_answer, 10),
+    ("KiB of answer, read for its usage", _settled_answer, 10),
     ("Request headers, one limit", _headers, 9),
     ("KiB of body, keyed POST", _keyed_body, 10),
     ("KiB of JSON, limit by a body attribute", _json_size, 10),
@@ -71,13 +138,21 @@ def measure(module: Path, pace: Pace) -> None:
             options = {**variant.options, "module": module}
             variants.append(replace(variant, name=f"{title} {amount}", options=options))
     with side_by_side(variants) as rig:
+        set_up = rig.cpu_nanoseconds()
         costs = rig.cpu_per_request(pace)
+        resident = {name: envoy.rss() for name, envoy in rig.envoys.items()}
 
     rows = []
     for title, _, usual in _INPUTS:
-        small, large = costs[f"{title} {usual}"], costs[f"{title} {10 * usual}"]
-        ratio = Ratio.of(large, small)
-        times = (f"{median(series):.1f}" for series in (small, large))
-        rows.append([title, f"{usual:,} and {10 * usual:,}", *times, ratio, against(10, ratio.median, 0)])
-    heads = ["Input", "Amounts", "Usual, µs", "Tenfold, µs", "Ratio", "Target"]
-    print_table(f"Envoy's CPU time per request at ten times the input: {pace}", heads, rows)
+        small, large = f"{title} {usual}", f"{title} {10 * usual}"
+        ratio = Ratio.of(costs[large], costs[small])
+        others = [each[large] / each[small] for each in (set_up, resident)]
+        rows.append(
+            [
+                *(title, f"{usual:,} and {10 * usual:,}"),
+                f"{median(costs[small]):.1f} and {median(costs[large]):.1f}",
+                *(ratio, *(f"{each:.2f}" for each in others), against(10, max(ratio.median, *others), 0)),
+            ]
+        )
+    heads = ["Input", "Amounts", "µs a request", "Ratio", "CPU to set up", "Resident memory", "Target"]
+    print_table(f"What Envoy takes at ten times the input: {pace}", heads, rows)

@@ -17,6 +17,7 @@ PEERS_MODULE = ROOT / "dist/bench-peers.wasm"
 # No latch where limits read headers only.
 ALONE: dict[str, Any] = {"latch": "none"}
 WITH_RELAY: dict[str, Any] = {"relay": "same_vm"}
+_HTTP2: dict[str, Any] = {"http2_upstream": True}
 API_KEY = {"attributes": {"api_key": {"header": "x-api-key"}}}
 KEYED = API_KEY | {"idempotency": {"scope": ["api_key"]}}
 LIMIT_HEADER = "x-ratelimit-remaining: "
@@ -110,7 +111,7 @@ def _three_limits() -> dict[str, Any]:
     return API_KEY | {"limits": limits}
 
 
-def _settled() -> dict[str, Any]:
+def settled() -> dict[str, Any]:
     attributes = API_KEY["attributes"] | {"used": {"response_body": "/usage/total_tokens"}}
     return per_key(10**7, cost={"default": 1000, "settle": "used"}) | {"attributes": attributes}
 
@@ -129,6 +130,7 @@ PEERS = [
     Variant("naive", "Naive Wasm counter", "counter", options=_WASM_PEER, responds_with=LIMIT_HEADER),
     Variant("none-kib", "No filter, an answer of 1 KiB", None, COMPLETION, baseline="none-kib"),
     Variant("none-post", "No filter, POST with 1 KiB each way", None, payment(), baseline="none-post"),
+    Variant("none-post-h2", "The same, HTTP/2 upstream", None, payment(), _HTTP2, baseline="none-post-h2"),
     Variant(
         "empty-post",
         "Two empty Wasm filters, the same POST",
@@ -191,7 +193,7 @@ TARGETS = [
     limit_row(
         "settled",
         "One limit, its cost settled from that answer",
-        _settled(),
+        settled(),
         traffic=COMPLETION,
         baseline="none-kib",
         rival="window-kib",
@@ -226,6 +228,14 @@ TARGETS = [
         "Keyed POST, detached along its route",
         _keyed_with(detach=True),
         options=WITH_RELAY,
+        counted_by=_stored_through("onceward_exit"),
+    ),
+    _keyed_row(
+        "detach-route-h2",
+        "The same, HTTP/2 upstream",
+        _keyed_with(detach=True),
+        options=WITH_RELAY | _HTTP2,
+        baseline="none-post-h2",
         counted_by=_stored_through("onceward_exit"),
     ),
     Variant(

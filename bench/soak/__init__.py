@@ -1,0 +1,1 @@
+"""`make soak`: mixed traffic for long enough to show a leak or a rare race."""
