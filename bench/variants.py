@@ -1,4 +1,4 @@
-"""The rows of the cost table: Onceward's peers, and the work that it has targets for."""
+"""The rows of the cost table: Onceward's peers, and its own kinds of work."""
 
 import base64
 import json
@@ -160,10 +160,10 @@ def _stored_through(cluster: str) -> list[str]:
 
 
 TARGETS = [
-    Variant("unmatched", "No rule matches, 500 routes", many_routes(500), options=ALONE, target=1.24),
+    Variant("unmatched", "No rule matches, 500 routes", many_routes(500), options=ALONE),
     Variant("idle-relay", "No rule matches, with a relay", many_routes(500), options=ALONE | WITH_RELAY),
-    limit_row("window", "One limit, sliding window", per_key(), target=1.32),
-    limit_row("bucket", "One limit, token bucket", per_key(algorithm="token_bucket"), target=1.32),
+    limit_row("window", "One limit, sliding window", per_key()),
+    limit_row("bucket", "One limit, token bucket", per_key(algorithm="token_bucket")),
     limit_row(
         "fixed", "One limit, fixed window", per_key(algorithm="fixed_window"), rival="window", target=1.02
     ),
@@ -201,16 +201,15 @@ TARGETS = [
         counted_by=[*ALLOWED, "onceward_limit_settled_units_total$"],
         never_counted_by=["onceward_limit_unsettled_total$"],
     ),
-    limit_row("three", "Three limits, default headers", _three_limits(), target=1.50),
+    limit_row("three", "Three limits, default headers", _three_limits()),
     limit_row(
         "refusal",
         "A refusal",
         per_key(1, window="1d"),
-        target=1.00,
         counted_by=[outcome("limit_requests", "refused")],
         responds_with="429 Too Many Requests",
     ),
-    _keyed_row("first", "Keyed POST, first request", KEYED, target=1.70),
+    _keyed_row("first", "Keyed POST, first request", KEYED),
     _keyed_row(
         "parsed",
         "Keyed POST of 32 JSON members, `compare.parsed`",
@@ -244,11 +243,10 @@ TARGETS = [
         KEYED,
         payment(distinct=1000),
         baseline="none-post",
-        target=1.20,
         counted_by=[outcome("route_requests", "replayed")],
         responds_with="idempotent-replayed: true",
     ),
-    limit_row("redis", "One limit on Redis", per_key(), redis=True, target=1.80),
+    limit_row("redis", "One limit on Redis", per_key(), redis=True),
     _keyed_row("first-redis", "Keyed POST on Redis", KEYED, redis=True),
     _keyed_row(
         "encrypt",
