@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -100,6 +100,15 @@ class RedisServer:
         self.kill()
         self.start()
 
+    def listen_on(self, *hosts: str) -> None:
+        def rebind() -> bool:
+            # A child that was just forked for a replica still has the listening sockets.
+            with suppress(redis.ResponseError):
+                return bool(self.client.config_set("bind", " ".join(hosts)))
+            return False
+
+        eventually(rebind, f"{_BINARY} to listen on {hosts}")
+
     @contextmanager
     def outage(self, kind: Literal["stopped", "hung", "full", "read_only"]) -> Iterator[None]:
         with ExitStack() as repair:
@@ -168,13 +177,13 @@ class RedisPair:
         old.client.execute_command("FAILOVER")
         eventually(lambda: old.client.info("replication")["master_failover_state"] == "no-failover")
         assert new.client.info("replication")["role"] == "master"
-        old.client.config_set("bind", old.host)
+        old.listen_on(old.host)
         self.primary, self._replica = new, old
         self._take_address()
         old.client.client_kill_filter(_type="normal")
 
     def _take_address(self) -> None:
-        self.primary.client.config_set("bind", f"{self.primary.host} 127.0.0.1")
+        self.primary.listen_on(self.primary.host, "127.0.0.1")
 
 
 class RedisCluster:
