@@ -5,7 +5,6 @@ use super::flow::{Flow, Stop};
 use super::limit_headers::LimitReports;
 use super::request_body::Bound;
 use super::stream::{CallResult, Delivery, NoCall, RoutedCall, Stream, Undetached};
-use crate::Millis;
 use crate::buffer_budget::Priority;
 use crate::decision::RouteOutcome;
 use crate::executor::{Promise, unless};
@@ -13,6 +12,7 @@ use crate::headers::Headers;
 use crate::idempotency::{Detach, Kind};
 use crate::reply::Reason;
 use crate::request::Fault;
+use crate::{Millis, grpc};
 
 /// How long after `timeout` a client is told so, if its call had to wait and is still going.
 pub(crate) const LATENESS: Millis = 1000;
@@ -53,6 +53,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         let mut result = self.await_call(call, deadline, rule).await;
         self.meter_call(&result);
         if let CallResult::Response { headers, .. } = &mut result {
+            self.begin_pauses(grpc::status(headers), headers);
             self.take_verdict(headers);
             for removed in &rule.remove_response_headers {
                 *headers = headers.without(|name| name == removed.as_bytes());

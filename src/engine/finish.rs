@@ -63,20 +63,6 @@ impl End {
         }
     }
 
-    /// The headers and the status of the upstream's own response.
-    pub(super) fn upstream_response(&self) -> Option<(&Headers, u16)> {
-        match self {
-            Self::Response { headers, status, is_from_upstream: true, .. } => {
-                Some((headers, *status))
-            }
-            Self::Detached(result) => match &**result {
-                CallResult::Response { headers, .. } => Some((headers, grpc::status(headers))),
-                CallResult::Failed { .. } | CallResult::Lost => None,
-            },
-            _ => None,
-        }
-    }
-
     /// What it does to the request's claims.
     fn ending(&self) -> Ending {
         match self {
@@ -160,7 +146,7 @@ impl<'a, S: Stream> Flow<'a, S> {
         let Some(permit) = self.limits.take() else { return LimitChecks::default() };
         // First, as other requests may be about to go.
         if permit.limits().may_pause() {
-            Box::pin(self.pause(permit.limits(), end)).await;
+            Box::pin(permit.limits().store_pauses(&self.session)).await;
         }
         permit.settle(end.settlement(), &self.session).await
     }

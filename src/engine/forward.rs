@@ -71,6 +71,7 @@ impl<S: Stream> Flow<'_, S> {
         }
         let status = grpc::status(&headers);
         let ending = if is_from_upstream {
+            self.begin_pauses(status, &headers);
             answered(status, &headers)
         } else {
             self.ending_without_response()
@@ -84,7 +85,7 @@ impl<S: Stream> Flow<'_, S> {
 
     /// A gRPC call's status comes last, after the rate-limit headers have gone.
     async fn await_grpc_status(
-        &self,
+        &mut self,
         headers: Headers,
         reader: StatusReader,
         is_from_upstream: bool,
@@ -96,7 +97,12 @@ impl<S: Stream> Flow<'_, S> {
         let Some(status) = self.stream.response_body().borrow().grpc_status() else {
             return End::NoStatus(Ending::Unanswered);
         };
-        let ending = if is_from_upstream { answered(status, &headers) } else { Ending::Unanswered };
+        let ending = if is_from_upstream {
+            self.begin_pauses(status, &headers);
+            answered(status, &headers)
+        } else {
+            Ending::Unanswered
+        };
         End::Response { headers, status, is_from_upstream, ending }
     }
 

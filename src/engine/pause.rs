@@ -2,19 +2,19 @@
 
 use std::time::UNIX_EPOCH;
 
-use super::finish::End;
 use super::flow::Flow;
 use super::stream::Stream;
 use crate::Millis;
 use crate::headers::{Headers, parse};
-use crate::store::LimitChecks;
 
 impl<S: Stream> Flow<'_, S> {
-    pub(super) async fn pause(&self, limits: &LimitChecks<'_>, end: &End) {
-        if let Some((response, status)) = end.upstream_response()
+    /// Call it for the upstream's own response, before the rate-limit headers are made.
+    pub(super) fn begin_pauses(&mut self, status: u16, response: &Headers) {
+        if let Some(permit) = &mut self.limits
+            && permit.limits().may_pause()
             && let Some(span @ 1..) = retry_after(response, || self.stream.unix_time())
         {
-            limits.pause(status, span, &self.session).await;
+            permit.limits_mut().begin_pauses(status, span, self.engine.executor.coarse_now());
         }
     }
 }

@@ -4,7 +4,7 @@ use super::counter_command::Action;
 use super::limit_checks::{LimitCheck, LimitChecks};
 use super::session::Session;
 use crate::Millis;
-use crate::rate_limit::Terms;
+use crate::rate_limit::{LimitStatus, Terms};
 
 impl LimitChecks<'_> {
     /// Whether some ban has a strike to count.
@@ -58,14 +58,25 @@ impl LimitChecks<'_> {
         self.checks.iter().any(|check| check.terms == Terms::Pause)
     }
 
-    /// The upstream has answered `status`, and asked for no call during `span`.
-    pub(crate) async fn pause(&self, status: u16, span: Millis, session: &Session<'_>) {
-        for check in &self.checks {
+    /// The upstream has answered `status`, and asked for no call during `span`. From here on the
+    /// statuses show that, so that the response's own headers do.
+    pub(crate) fn begin_pauses(&mut self, status: u16, span: Millis, now: Millis) {
+        // The statuses are as of the charge.
+        let elapsed = now.saturating_sub(self.counted_at);
+        for check in &mut self.checks {
+            let span = span.min(check.limit.max_pause);
             if check.terms == Terms::Pause && check.limit.pause_on.contains(status) {
-                let pause = check.command(Action::Pause(span.min(check.limit.max_pause)));
-                session.try_once(check.place, &[pause]).await;
-                session.store.metrics.paused(check.limit);
+                check.action = Action::Pause(span);
+                check.status = Some(LimitStatus { wait: elapsed + span, ..LimitStatus::default() });
             }
+        }
+    }
+
+    /// Tells the store of the pauses that have begun.
+    pub(crate) async fn store_pauses(&self, session: &Session<'_>) {
+        for check in self.checks.iter().filter(|check| matches!(check.action, Action::Pause(_))) {
+            session.try_once(check.place, &[check.command(check.action)]).await;
+            session.store.metrics.paused(check.limit);
         }
     }
 }

@@ -49,6 +49,23 @@ fn a_pause_is_seconds_or_a_date_and_never_beyond_max_pause() {
 }
 
 #[test]
+fn the_response_that_begins_a_pause_shows_nothing_left() {
+    let config = json!({
+        "idempotency": { "scope": [], "detach": { "envoy_cluster": "detach" } },
+        "limits": [{ "name": "provider", "quota": 10, "window": "1m", "pause_on": [429] }],
+    });
+    for site in [Site::SharedData].into_iter().chain(Site::on_redis()) {
+        let streamed = blocked_for("120").answered(429, 5 * SECOND);
+        for plan in [streamed.clone(), streamed.key("detached")] {
+            let cause = site.start(&config, Setup::default()).ask(&plan);
+            assert_eq!(cause.remaining("provider"), 0);
+            assert_eq!(cause.number("x-ratelimit-reset"), Some(120));
+            assert_eq!(cause.retry_after(), Some(120));
+        }
+    }
+}
+
+#[test]
 fn a_worker_that_has_refused_learns_at_once_of_a_longer_pause() {
     for site in Site::all() {
         let (sim, plan) = (start(&site, "0s"), Plan::new("POST /").on(0));

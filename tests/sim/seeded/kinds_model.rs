@@ -218,7 +218,9 @@ impl<'a> Model<'a> {
             let count = self.stored(rule, trip);
             count.take(trip.id, rule.price(trip), now);
             if is_streamed && !rule.ends_with_headers(trip) {
-                assert_eq!(response.remaining(rule.name), count.remaining(), "{context}");
+                let begins_pause = rule.pauses && traffic::asked_pause(trip) > Some(0);
+                let left = if begins_pause { 0 } else { count.remaining() };
+                assert_eq!(response.remaining(rule.name), left, "{context}");
             }
         }
     }
