@@ -15,11 +15,11 @@ from pathlib import Path
 
 from harness import MODULE, envoy_binary
 
-from . import cost, release, scale, simulate, tenfold
+from . import cost, refills, release, scale, simulate, tenfold
 from .command import at_least, run
 from .rig import Pace
 
-SECTIONS = ["cost", "release", "size", "records", "hot-key", "tenfold", "simulate"]
+SECTIONS = ["cost", "release", "size", "records", "refills", "hot-key", "tenfold", "simulate"]
 
 
 def _arguments() -> argparse.Namespace:
@@ -67,6 +67,7 @@ def main() -> None:
     one_module_at_a_time: dict[str, Callable[[Path], None]] = {
         "release": lambda module: release.measure(module, pace.shared_by(2), arguments.rows),
         "records": lambda module: scale.records(module, pace.shared_by(4), arguments.clients),
+        "refills": refills.measure,
         "hot-key": lambda module: scale.hot_key(module, pace.shared_by(4)),
         "tenfold": lambda module: tenfold.measure(module, pace.shared_by(2)),
     }

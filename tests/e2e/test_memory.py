@@ -6,7 +6,7 @@ import pytest
 
 from harness import Envoy, Gate, Reply, eventually
 from harness.configs import detached, keyed, limit, limited
-from harness.numbered import FILLER_ROUTE, send_numbered
+from harness.numbered import FILLER_ROUTE, fast_service, send_numbered
 
 MIB = 1 << 20
 SMALL = {"store": {"max_memory": "1MiB"}}
@@ -22,19 +22,6 @@ def new_clients(api, count):
 
 def new_keys(api, count):
     return send_numbered(api, count, "POST", "/flood", "idempotency-key: key-{n}")
-
-
-def fast_service(sizes):
-    """An upstream that answers each path with a body of its size."""
-
-    def allow_large_answers(bootstrap):
-        bootstrap.connection_manager["route_config"]["max_direct_response_body_size_bytes"] = MIB
-
-    routes = [
-        {"match": {"path": path}, "direct_response": {"status": 200, "body": {"inline_string": "x" * size}}}
-        for path, size in sizes.items()
-    ]
-    return Envoy(None, workers=1, routes=routes, edit=allow_large_answers, access_log=False)
 
 
 def first_refusal(send):

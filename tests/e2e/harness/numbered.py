@@ -1,10 +1,13 @@
-"""Very many requests that differ by a number, sent by wrk."""
+"""Very many requests that differ by a number, sent by wrk, and an upstream that keeps up."""
 
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Mapping
 
+from .bootstrap import Bootstrap
 from .client import Client
+from .envoy import Envoy
 
 # wrk runs for a time, not for a count, so idle connections send a filler until the last answer is in.
 FILLER_ROUTE = {"match": {"path": "/filler"}, "direct_response": {"status": 418}}
@@ -52,3 +55,16 @@ def send_numbered(client: Client, count: int, method: str, path: str, header: st
     statuses = Counter({int(status): int(times) for _, status, times in rows})
     assert statuses.total() == count, output
     return statuses
+
+
+def fast_service(sizes: Mapping[str, int]) -> Envoy:
+    """An upstream that answers each path with a body of its size."""
+
+    def allow_large_answers(bootstrap: Bootstrap) -> None:
+        bootstrap.connection_manager["route_config"]["max_direct_response_body_size_bytes"] = 1 << 20
+
+    routes = [
+        {"match": {"path": path}, "direct_response": {"status": 200, "body": {"inline_string": "x" * size}}}
+        for path, size in sizes.items()
+    ]
+    return Envoy(None, workers=1, routes=routes, edit=allow_large_answers, access_log=False)
