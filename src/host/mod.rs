@@ -14,6 +14,6 @@ proxy_wasm::main! {{
     proxy_wasm::set_root_context(|id| Box::new(root::Root::new(id)));
 }}
 
-/// It takes half the time of the standard allocator, and a request allocates dozens of times.
+/// It is faster and smaller than the standard allocator, and a request allocates dozens of times.
 #[global_allocator]
 static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
