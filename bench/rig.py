@@ -15,8 +15,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness import Bootstrap, Envoy, eventually, http_filter
+from harness import Envoy, eventually, http_filter
 from harness.bootstrap import Config, Json
+from harness.numbered import allow_large_answers
 from harness.redis_servers import RedisServer
 
 from .traffic import CONNECTIONS, FEW, Connection, Load, Traffic, flat_out
@@ -97,10 +98,6 @@ def start_upstream(launcher: Sequence[str] = ON_LOAD_CORE) -> Envoy:
         direct_route("/", "ok"),
     ]
     buffer = http_filter("buffer", "Buffer", max_request_bytes=1 << 24)
-
-    def allow_large_answers(bootstrap: Bootstrap) -> None:
-        bootstrap.connection_manager["route_config"]["max_direct_response_body_size_bytes"] = 1 << 20
-
     options: Json = {"workers": 1, "access_log": False, "edit": allow_large_answers}
     return Envoy(None, routes=routes, before=[buffer], launcher=launcher, **options)
 

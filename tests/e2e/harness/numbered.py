@@ -57,12 +57,12 @@ def send_numbered(client: Client, count: int, method: str, path: str, header: st
     return statuses
 
 
+def allow_large_answers(bootstrap: Bootstrap) -> None:
+    bootstrap.connection_manager["route_config"]["max_direct_response_body_size_bytes"] = 1 << 20
+
+
 def fast_service(sizes: Mapping[str, int]) -> Envoy:
     """An upstream that answers each path with a body of its size."""
-
-    def allow_large_answers(bootstrap: Bootstrap) -> None:
-        bootstrap.connection_manager["route_config"]["max_direct_response_body_size_bytes"] = 1 << 20
-
     routes = [
         {"match": {"path": path}, "direct_response": {"status": 200, "body": {"inline_string": "x" * size}}}
         for path, size in sizes.items()
